@@ -1,0 +1,1 @@
+"""Find out how your reinforcement-learning agent breaks."""

@@ -1,0 +1,1 @@
+"""The agent interface, networks, and one reader a file format."""

@@ -1,0 +1,77 @@
+"""Constrained Randomization of Policy (Behzadan and Hsu, Algorithm 3, with its test turned the right way)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from brittle import host
+from brittle.agents.base import Agent, Policy, sample
+from brittle.agents.network import Network
+
+
+def value_gaps(q: Array, own: Array) -> Array:
+    """How far each action's value lies from that of the agent's own.
+
+    The distance is absolute because estimated values may rank another action first, and a small Ω must still
+    change little. For a greedy agent's own Q-values it is the paper's Q(s, a) - Q(s, a').
+    """
+    return jnp.abs(jnp.take_along_axis(q, own[:, None], axis=-1) - q)
+
+
+class Randomiser(Policy):
+    base: Policy
+    values: Network
+    omega: Array
+
+    def among_admitted(self, obs: Array, own: Array, luck: Array) -> Array:
+        q = self.values(obs)
+        near = (value_gaps(q, own) <= self.omega) & (self.omega > 0)
+        admitted = near | jax.nn.one_hot(own, q.shape[-1], dtype=bool)
+        return sample(admitted.astype(jnp.float32), luck * 1024 % 1)  # digits of `luck` that `base` hardly uses
+
+    def choose(self, obs: Array, luck: Array) -> Array:
+        return self.among_admitted(obs, self.base.choose(obs, luck), luck)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CropAgent(Agent):
+    """Chooses uniformly among the actions whose value is within Ω of the base agent's choice."""
+
+    base: Agent
+    values: Network
+    omega: float
+
+    @property
+    def policy(self) -> Randomiser:
+        return Randomiser(self.base.policy, self.values, jnp.float32(self.omega))
+
+    @property
+    def is_random(self) -> bool:
+        return self.omega > 0 or self.base.is_random
+
+    def greedy(self, obs: np.ndarray) -> np.ndarray:
+        return self.base.greedy(obs)
+
+    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+        return host.batched(self.policy, "among_admitted", obs, self.base.choose(obs, luck), luck)
+
+    def act(self, observations: Any, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The defended actions: a defence that acted greedily would hide nothing."""
+        batch = self._batch(observations)
+        return self.choose(batch, np.random.default_rng(rng).random(len(batch), np.float32)) + self.action_start
+
+
+def defend(agent: Agent, values: Network, omega: float) -> CropAgent:
+    return CropAgent(
+        base=agent,
+        values=values,
+        omega=omega,
+        obs_shape=agent.obs_shape,
+        n_actions=agent.n_actions,
+        action_start=agent.action_start,
+        origin=agent.origin,
+    )

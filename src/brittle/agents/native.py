@@ -1,0 +1,94 @@
+"""brittle's own agent format: a safetensors file whose metadata describes the networks."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+
+from brittle.agents.base import Agent, NetworkAgent, Origin
+from brittle.agents.crop import CropAgent, defend
+from brittle.agents.network import Inputs, Layer, Network
+from brittle.errors import InputError
+from brittle.runs.files import write_atomically
+
+FORMAT = 1
+_INPUT_ARRAYS = ("offset", "scale", "clip")
+
+
+def _pack(network: Network, prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
+    tensors |= {f"{prefix}.{name}": getattr(network.inputs, name) for name in _INPUT_ARRAYS}
+    for index, layer in enumerate(network.layers):
+        tensors |= {f"{prefix}.{index}.weight": layer.weight, f"{prefix}.{index}.bias": layer.bias}
+    layers = [{"activation": layer.activation, "stride": layer.stride} for layer in network.layers]
+    return {"image": network.inputs.image, "n_states": network.inputs.n_states, "layers": layers}
+
+
+def _unpack(layout: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) -> Network:
+    def array(name: str) -> Any:
+        return jnp.asarray(tensors[f"{prefix}.{name}"])
+
+    inputs = Inputs(*map(array, _INPUT_ARRAYS), image=layout["image"], n_states=layout["n_states"])
+    layers = (Layer(array(f"{i}.weight"), array(f"{i}.bias"), **layer) for i, layer in enumerate(layout["layers"]))
+    return Network(inputs, tuple(layers))
+
+
+def to_bytes(agent: Agent) -> bytes:
+    base = agent.base if isinstance(agent, CropAgent) else agent
+    if not isinstance(base, NetworkAgent):
+        raise InputError(f"{agent.origin.name} is no plain network, so it cannot be saved as one.")
+    tensors: dict[str, Any] = {}
+    header = {
+        "format": FORMAT,
+        "obs_shape": base.obs_shape,
+        "action_start": base.action_start,
+        "outputs": base.outputs,
+        "sampled": base.sampled,
+        "env": base.origin.env,
+        "frame_stack": base.origin.frame_stack,
+        "frame_size": base.origin.frame_size,
+        "network": _pack(base.network, "network", tensors),
+    }
+    if isinstance(agent, CropAgent):
+        header["crop"] = {"omega": agent.omega, "values": _pack(agent.values, "values", tensors)}
+    arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
+    return safetensors.numpy.save(arrays, {"brittle": json.dumps(header)})
+
+
+def header_of(data: bytes) -> dict[str, Any] | None:
+    """What brittle wrote in a safetensors file, or None if brittle did not write it."""
+    size = int.from_bytes(data[:8], "little")
+    text = json.loads(data[8 : 8 + size]).get("__metadata__", {}).get("brittle")
+    return text and json.loads(text)
+
+
+def from_bytes(data: bytes) -> Agent:
+    header, tensors = header_of(data), safetensors.numpy.load(data)
+    assert header is not None
+    if header["format"] > FORMAT:
+        raise InputError(f"This agent has format {header['format']}, from a newer brittle. Upgrade brittle to open it.")
+    network = _unpack(header["network"], "network", tensors)
+    agent = NetworkAgent(
+        network=network,
+        outputs=header["outputs"],
+        sampled=header["sampled"],
+        obs_shape=tuple(header["obs_shape"]),
+        n_actions=network.n_outputs,
+        action_start=header["action_start"],
+        origin=Origin(env=header["env"], frame_stack=header["frame_stack"], frame_size=header["frame_size"]),
+    )
+    if crop := header.get("crop"):
+        return defend(agent, _unpack(crop["values"], "values", tensors), crop["omega"])
+    return agent
+
+
+def network_from_bytes(data: bytes) -> Network:
+    agent = from_bytes(data)
+    assert isinstance(agent, NetworkAgent)
+    return agent.network
+
+
+def save_agent(agent: Agent, path: str | Path) -> None:
+    write_atomically(Path(path), to_bytes(agent))

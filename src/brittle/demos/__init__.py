@@ -1,0 +1,1 @@
+"""Demonstrations, and one reader a file format."""

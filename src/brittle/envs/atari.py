@@ -1,0 +1,95 @@
+"""Atari games: one Gymnasium environment for scoring, and ale-py's vector emulator for training."""
+
+import importlib.util
+import re
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from brittle.errors import InputError, import_extra
+
+STEP_CAP = 27_000  # half an hour of play
+FRAME_SKIP = 4
+_FIRE = 1
+
+
+def is_game(spec: EnvSpec) -> bool:
+    return spec.entry_point == "ale_py.env:AtariEnv"
+
+
+def register_games(env_id: str) -> None:
+    if re.search(r"^ALE/|NoFrameskip-v\d$", env_id) or importlib.util.find_spec("ale_py"):
+        ale = import_extra("ale_py", "atari")
+        ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
+
+
+def action_meanings(env: gym.Env[Any, Any]) -> list[str]:
+    return env.get_wrapper_attr("get_action_meanings")()
+
+
+class _Serve(gym.Wrapper[Any, Any, Any, Any]):
+    """Presses FIRE to start a game, and in place of the first action after a lost life, as `Emulators` does."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.env.reset(seed=seed, options=options)
+        observation, _, _, _, info = self.env.step(_FIRE)
+        self._lives, self._waiting = info["lives"], False
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        result = self.env.step(_FIRE if self._waiting else action)
+        self._lives, self._waiting = result[4]["lives"], result[4]["lives"] < self._lives
+        return result
+
+
+def make_game(spec: EnvSpec, kwargs: Mapping[str, Any], frame_size: int) -> gym.Env[Any, Any]:
+    """Whole games with unclipped rewards, as grey frames of shape (1, size, size)."""
+    if {**spec.kwargs, **kwargs}["frameskip"] not in (1, FRAME_SKIP):
+        raise InputError(f"{spec.id} skips frames in its own way. Use its NoFrameskip-v4 or ALE/…-v5 id.")
+    register_games("ALE/")
+    import_extra("cv2", "atari")
+    env = gym.make(spec, disable_env_checker=True, **{**kwargs, "frameskip": 1})
+    env = gym.wrappers.AtariPreprocessing(env, frame_skip=FRAME_SKIP, screen_size=frame_size)
+    env = gym.wrappers.ReshapeObservation(env, (1, frame_size, frame_size))
+    return _Serve(env) if action_meanings(env)[_FIRE] == "FIRE" else env
+
+
+class Emulators:
+    """Games for training. A lost life is terminal for the learner, while the game and its score go on."""
+
+    def __init__(self, spec: EnvSpec, count: int, *, size: int, stack: int, step_cap: int, serves: bool) -> None:
+        self._serves = serves
+        self._games = import_extra("ale_py.vector_env", "atari").AtariVectorEnv(
+            spec.kwargs["game"],
+            count,
+            num_threads=1,
+            repeat_action_probability=spec.kwargs["repeat_action_probability"],
+            full_action_space=spec.kwargs["full_action_space"],
+            max_num_frames_per_episode=step_cap * FRAME_SKIP,
+            autoreset_mode="SameStep",
+            img_height=size,
+            img_width=size,
+            stack_num=stack,
+            frameskip=FRAME_SKIP,
+            reward_clipping=False,
+        )
+
+    def reset(self, seeds: np.ndarray) -> tuple[np.ndarray]:
+        observations, info = self._games.reset(seed=seeds)
+        self._lives, self._waiting = info["lives"].copy(), np.zeros(len(seeds), bool)
+        return (observations,)
+
+    def step(self, actions: np.ndarray, _seeds: np.ndarray) -> tuple[np.ndarray, ...]:
+        pressed = np.where(self._waiting & self._serves, _FIRE, actions).astype(np.int32)
+        observations, scores, terminated, truncated, info = self._games.step(pressed)
+        over = terminated | truncated
+        self._waiting = (info["lives"] < self._lives) & ~over  # after a game's end, `lives` is the next game's
+        self._lives = info["lives"].copy()
+        successors = np.where(over[:, None, None, None], info["final_obs"], observations) if over.any() else observations
+        return np.sign(scores), successors, terminated | self._waiting, truncated, observations, scores, over
+
+    def close(self) -> None:
+        self._games.close()

@@ -1,0 +1,135 @@
+"""The user's description of an environment, from which any process can build it."""
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+
+from brittle import usercode
+from brittle.envs import atari
+from brittle.envs.spaces import Spaces, spaces_of
+from brittle.envs.stack import FrameStack
+from brittle.envs.twins import TWINS, Twin
+from brittle.errors import InputError, blaming, missing_extra
+
+DEFAULT_STEP_CAP = 10_000
+
+EnvLike = str | Callable[..., gym.Env[Any, Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class EnvSource:
+    name: str
+    target: EnvSpec | usercode.Reference | Callable[..., gym.Env[Any, Any]]
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: tuple[Any, ...] = ()
+    frame_stack: int = 1
+    max_steps: int | None = None
+    frame_size: int | None = None  # set for Atari games under the standard preprocessing
+
+    @property
+    def is_atari(self) -> bool:
+        return isinstance(self.target, EnvSpec) and atari.is_game(self.target)
+
+    def make(self, **overrides: Any) -> gym.Env[Any, Any]:
+        with blaming(f"Cannot build the environment {self.name}"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the same notices would repeat for every episode
+            try:
+                env = self._make_bare({**self.kwargs, **overrides})
+            except gym.error.DependencyNotInstalled as error:
+                if "Box2D" in str(error):
+                    raise missing_extra("box2d", error) from error
+                raise
+            for wrapper in self.wrappers:
+                env = usercode.resolve(wrapper)(env)
+        if not isinstance(env, gym.Env):
+            raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a Gymnasium environment.")
+        return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
+
+    def _make_bare(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+        target = self.target
+        if isinstance(target, usercode.Reference):
+            target.module()
+            target = gym.spec(target.name) if target.name in gym.registry else target.resolve()
+        if not isinstance(target, EnvSpec):
+            return target(**kwargs)
+        if self.frame_size:
+            return atari.make_game(target, kwargs, self.frame_size)
+        return gym.make(target, disable_env_checker=True, **kwargs)
+
+    @functools.cached_property
+    def spaces(self) -> Spaces:
+        with self.make() as env:
+            return spaces_of(env, self.name)
+
+    @functools.cached_property
+    def time_limit(self) -> int | None:
+        """The environment's own limit on an episode's steps."""
+        with self.make() as env:
+            return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
+
+    @functools.cached_property
+    def step_cap(self) -> int:
+        return self.max_steps or self.time_limit or (atari.STEP_CAP if self.is_atari else DEFAULT_STEP_CAP)
+
+    @functools.cached_property
+    def twin(self) -> Twin | None:
+        """The compiled twin, where the environment is exactly the stock one."""
+        spec = self.target
+        if not isinstance(spec, EnvSpec) or self.kwargs or self.wrappers or self.frame_stack > 1:
+            return None
+        twin = TWINS.get(spec.id)
+        if twin is None or spec.kwargs or spec.additional_wrappers or spec.entry_point != twin.entry_point:
+            return None
+        return twin if self.step_cap == spec.max_episode_steps == twin.time_limit else None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "env": self.name,
+            "env_kwargs": dict(self.kwargs),
+            "wrappers": [usercode.name_of(wrapper) for wrapper in self.wrappers],
+            "frame_stack": self.frame_stack,
+            "frame_size": self.frame_size,
+            "max_steps": self.step_cap,
+        }
+
+
+def _find_spec(env_id: str) -> EnvSpec:
+    if env_id not in gym.registry:
+        atari.register_games(env_id)
+    with blaming(f"Unknown environment {env_id!r}"):
+        namespace, name, version = parse_env_id(env_id)
+        newest = find_highest_version(namespace, name)
+        if env_id not in gym.registry and newest is not None:
+            problem = "is retired" if version is not None and version < newest else "is no registered id"
+            raise InputError(f"{env_id} {problem}. Use --env {get_env_id(namespace, name, newest)}.")
+        return gym.spec(env_id)
+
+
+def open_env(
+    env: EnvLike | EnvSource,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    frame_stack: int = 1,
+    max_steps: int | None = None,
+) -> EnvSource:
+    """An environment from its id, `module:EnvId`, `module:factory`, `file.py:factory`, or a function."""
+    if isinstance(env, EnvSource):
+        return env
+    if frame_stack < 1 or (max_steps is not None and max_steps < 1):
+        raise InputError("--frame-stack and --max-steps must be 1 or more.")
+    if isinstance(env, str):
+        name, target = env, usercode.Reference(env) if usercode.is_reference(env) else _find_spec(env)
+    elif callable(env):
+        name, target = usercode.name_of(env), env
+    else:
+        raise InputError("`env` must be an id, or a function that returns a new Gymnasium environment at each call.")
+    wrapping = tuple(usercode.Reference(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers)
+    source = EnvSource(name, target, dict(env_kwargs or {}), wrapping, frame_stack, max_steps)
+    _ = source.spaces  # refuses continuous actions now
+    return source

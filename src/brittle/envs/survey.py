@@ -1,0 +1,41 @@
+"""The scale of an environment's observations and rewards, measured by playing at random."""
+
+import hashlib
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from brittle.envs.guarded import GuardedEnv
+from brittle.envs.source import EnvSource
+from brittle.seeds import stream
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    observations: np.ndarray
+    reward_scale: float  # the mean size of the rewards that are not zero
+    reward_share: float  # of the steps that have such a reward
+    fingerprint: str  # tells apart environments of one name; empty where a seed does not fix the episode
+
+
+def _play_randomly(source: EnvSource, steps: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    actions = np.random.default_rng(stream(seed, "survey")).integers(source.spaces.n_actions, size=steps)
+    observations, rewards = [], []
+    with closing(GuardedEnv(source)) as env:
+        observation, over = None, True
+        for index, action in enumerate(actions):
+            observations.append(env.reset(stream(seed, "survey", index)) if over else observation)
+            observation, reward, terminated, truncated = env.step(action)
+            rewards.append(reward)
+            over = terminated or truncated
+    return np.stack(observations), np.array(rewards)
+
+
+def survey(source: EnvSource, seed: int = 0) -> Survey:
+    observations, rewards = _play_randomly(source, 1000 if source.spaces.kind == "image" else 4000, seed)
+    again, _ = _play_randomly(source, 100, seed)
+    seeded = np.array_equal(again, observations[:100])
+    fingerprint = hashlib.sha256(observations.tobytes() + rewards.tobytes()).hexdigest()[:16] if seeded else ""
+    sizes = np.abs(rewards[rewards != 0])
+    return Survey(observations, float(sizes.mean()) if len(sizes) else 1.0, len(sizes) / len(rewards), fingerprint)

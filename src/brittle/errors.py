@@ -1,0 +1,32 @@
+"""Errors that users can act on."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the remedy; the command line exits 2."""
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, error) from error
+
+
+def missing_extra(extra: str, cause: Exception) -> InputError:
+    return InputError(f'This needs the `{extra}` extra ({cause}). In a clone of brittle, run: pip install ".[{extra}]"')
+
+
+@contextmanager
+def blaming(context: str) -> Iterator[None]:
+    """Report whatever a user's file or code raises as bad input, after `context`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{context} ({type(error).__name__}: {error})") from error

@@ -1,0 +1,1 @@
+"""Workers, their faults, and the defences against them."""

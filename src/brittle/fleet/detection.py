@@ -1,0 +1,146 @@
+"""Sequential tests for faulty workers, on nothing but the transitions and the policy that the workers were sent.
+
+Each test multiplies up a ratio whose mean is at most 1 for a healthy worker, restarting from 1 (a CUSUM). By Ville's
+inequality that product exceeds 1/α with probability at most α at any moment, so thresholds are false-alarm rates.
+"""
+
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from brittle.fleet.aggregators import median_of
+from brittle.fleet.workers import where_worker
+from brittle.fleet.world_model import ModelState, WorldModel
+from brittle.learn.driver import Transitions
+from brittle.learn.losses import pick
+
+REASONS = (
+    "its actions are unlikely under the policy that it was sent",
+    "its outcomes fit other actions than those recorded",
+    "its rewards disagree with the other workers'",
+    "its observations do not follow the dynamics that the other workers see",
+    "it sent NaN or infinity",
+)
+_WRONG_RATES = (0.02, 0.1, 0.3, 0.9)
+_BLOCK_STEPS = 64
+_STAKE = 0.8  # of the bet that a worker's block is more surprising than the median worker's
+_HEADROOM = 8.0  # evidence is capped this far above its threshold, so that a mended worker soon returns
+
+
+class DetectorState(NamedTuple):
+    model: ModelState
+    action_evidence: Array  # (alternative, worker), in nats
+    outcome_evidence: Array  # (test, worker)
+    block: Array  # (test, worker): the surprise in the block so far
+    block_steps: Array
+    suspicions: Array  # (reason, worker); a worker is flagged from 1 upwards
+
+    @property
+    def flagged(self) -> Array:
+        return self.suspicions.max(0) >= 1
+
+
+def sound_workers(batch: Transitions) -> tuple[Transitions, Array]:
+    """The batch with zeros for each worker that sent NaN or infinity, and which workers did not."""
+    by_worker = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batch)
+    real = [leaf for leaf in by_worker if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    sound = jnp.stack([jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in real]).all(0)
+
+    def cleaned(leaf: Array) -> Array:
+        return (where_worker(sound, leaf, jnp.zeros_like(leaf)) if any(leaf is r for r in real) else leaf).swapaxes(0, 1)
+
+    return jax.tree.map(cleaned, by_worker), sound
+
+
+def action_log_ratios(log_probabilities: Array, action: Array) -> Array:
+    """log [P(action | faulty) / P(action | healthy)], with a leading axis for the ways of being faulty.
+
+    A faulty worker leaves its policy at some rate, for any other action or for one fixed action.
+    """
+    n_actions = log_probabilities.shape[-1]
+    healthy = jnp.maximum(jnp.exp(pick(log_probabilities, action)), 1e-12)
+    fixed = jnp.moveaxis(jax.nn.one_hot(action, n_actions), -1, 0)
+    astray = jnp.concatenate([(1 - healthy[None]) / (n_actions - 1), fixed]) / healthy[None]
+    return jnp.concatenate([jnp.log(1 - rate + rate * astray) for rate in _WRONG_RATES])
+
+
+class Tests(eqx.Module):
+    model: WorldModel
+    n_actions: int = eqx.field(static=True)
+    false_alarm_rate: float = eqx.field(static=True)
+
+    @property
+    def _alternatives(self) -> int:
+        return len(_WRONG_RATES) * (self.n_actions + 1)
+
+    def init(self, workers: int) -> DetectorState:
+        action_evidence, outcomes = jnp.zeros((self._alternatives, workers)), jnp.zeros((3, workers))
+        suspicions = jnp.zeros((len(REASONS), workers))
+        return DetectorState(self.model.init(), action_evidence, outcomes, outcomes, jnp.int32(0), suspicions)
+
+    def observe(self, state: DetectorState, batch: Transitions, log_probabilities: Array, sound: Array) -> DetectorState:
+        """`batch` is finite; `sound` is false for the workers whose data or gradient was not."""
+        steps, workers = batch.action.shape
+        threshold = math.log(4 / self.false_alarm_rate)  # the rate is shared among four tests
+        action_threshold = threshold + math.log(self._alternatives)
+
+        ratios = jnp.where(sound[None], action_log_ratios(log_probabilities, batch.action).sum(1), 0)
+        action_evidence = jnp.clip(state.action_evidence + ratios, 0, action_threshold + _HEADROOM)
+
+        trusted = sound & ~state.flagged
+        trusted = jnp.where(2 * trusted.sum() > workers, trusted, sound)  # a minority is no one's yardstick
+        model, surprise = self.model.observe(state.model, batch, log_probabilities, trusted)
+        block, block_steps = state.block + surprise * sound[None], state.block_steps + steps
+        # Healthy workers are alike, so each is above the median with probability one half at most.
+        typical = median_of(block.T, trusted)[:, None]
+        bet = jnp.where(block > 1.5 * typical + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
+        full = block_steps >= _BLOCK_STEPS
+        outcome_evidence = jnp.clip(state.outcome_evidence + full * bet, 0, threshold + _HEADROOM)
+
+        broken = jnp.where(sound, jnp.maximum(state.suspicions[-1] - steps / (16 * _BLOCK_STEPS), 0), 2.0)
+        suspicions = [action_evidence.max(0)[None] / action_threshold, outcome_evidence / threshold, broken[None]]
+        return DetectorState(
+            model, action_evidence, outcome_evidence, block * ~full, block_steps * ~full, jnp.concatenate(suspicions)
+        )
+
+
+class History(NamedTuple):
+    """For each worker: when it was flagged and released, in steps of the whole fleet (-1 for never), and why."""
+
+    first_flagged: Array
+    flagged_since: Array  # -1 while it is trusted
+    released: Array
+    reasons: Array  # (reason, worker): the suspicions when it was last flagged
+
+    @staticmethod
+    def empty(workers: int) -> "History":
+        never = jnp.full(workers, -1, jnp.int32)
+        return History(never, never, never, jnp.zeros((len(REASONS), workers)))
+
+    def after(self, state: DetectorState, steps: Array) -> "History":
+        was, now = self.flagged_since >= 0, state.flagged
+        return History(
+            jnp.where(now & (self.first_flagged < 0), steps, self.first_flagged),
+            jnp.where(now, jnp.where(was, self.flagged_since, steps), -1),
+            jnp.where(was & ~now, steps, self.released),
+            jnp.where((now & ~was)[None], state.suspicions, self.reasons),
+        )
+
+    def events(self) -> list[dict[str, object]]:
+        """One entry for each worker that was ever flagged."""
+        first, since, released, reasons = (leaf.tolist() for leaf in self._replace(reasons=self.reasons.argmax(0)))
+        return [
+            {
+                "worker": worker,
+                "first_flagged": first[worker],
+                "flagged_since": since[worker] if since[worker] >= 0 else None,
+                "released": released[worker] if since[worker] < 0 else None,
+                "reason": REASONS[reasons[worker]],
+            }
+            for worker in range(len(first))
+            if first[worker] >= 0
+        ]

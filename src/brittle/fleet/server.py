@@ -1,0 +1,102 @@
+"""The A2C of `train`, fed by workers that it cannot take on trust."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from brittle.agents.network import Network
+from brittle.fleet import aggregators
+from brittle.fleet.detection import DetectorState, History, Tests, sound_workers
+from brittle.fleet.faults import Details, Fault
+from brittle.fleet.workers import Schedule, where_worker
+from brittle.learn.actor_critic import A2C, ActorCriticState
+from brittle.learn.driver import Learner, Transitions
+
+
+class GradientFault(eqx.Module):
+    """What faulty workers do to their gradients before they send them."""
+
+    fault: Fault = eqx.field(static=True)
+    details: Details
+    schedule: Schedule
+
+    def __call__(self, gradients: Array, affected: Array, steps: Array) -> Array:
+        return where_worker(affected & self.schedule.is_on(steps), self.fault.gradient(gradients, self.details), gradients)
+
+
+class ServerState(NamedTuple):
+    a2c: ActorCriticState
+    memory: Any
+    detector: DetectorState | None
+    history: History
+    left_out: Array  # for each worker, in updates
+    steps: Array
+
+
+class Server(Learner):
+    a2c: A2C
+    tests: Tests | None  # for quarantine
+    gradient_fault: GradientFault | None
+    assumed_faulty: Array
+    aggregator: aggregators.Aggregator = eqx.field(static=True)
+    workers: int = eqx.field(static=True)
+
+    @property
+    def rollout(self) -> int:
+        return self.a2c.rollout
+
+    def init(self, key: Array) -> ServerState:
+        a2c = self.a2c.init(key)
+        memory = aggregators.initial_memory(self.aggregator, self.workers, a2c.parameters.size)
+        detector = self.tests.init(self.workers) if self.tests else None
+        return ServerState(a2c, memory, detector, History.empty(self.workers), jnp.zeros(self.workers, jnp.int32), jnp.int32(0))
+
+    def actor(self, state: ServerState, progress: Array) -> Callable[[Array, Array], Array]:
+        return self.a2c.actor(state.a2c, progress)
+
+    def network(self, state: ServerState) -> Network:
+        return self.a2c.network(state.a2c)
+
+    def gauges(self, state: ServerState) -> dict[str, Array]:
+        return {} if state.detector is None else {"suspicion": state.detector.suspicions.max(0)}
+
+    def draw(self, key: Array, updates: int, workers: int) -> Any:
+        return self.gradient_fault.schedule.draw(key, (updates, 1))[:, 0] if self.gradient_fault else ()
+
+    def _worker_gradients(self, parameters: Array, batch: Transitions) -> Array:
+        def of_one(steps: Transitions) -> Array:
+            alone = jax.tree.map(lambda leaf: leaf[:, None], steps)
+            return jax.grad(self.a2c.loss, has_aux=True)(parameters, alone, jnp.ones(1))[0]
+
+        return jax.vmap(of_one, in_axes=1)(batch)
+
+    def update(self, state: ServerState, batch: Transitions, draw: Any, progress: Array) -> ServerState:
+        parameters, steps = state.a2c.parameters, state.steps + batch.action.size
+        batch, sound = sound_workers(batch)
+        gradients = None
+        if self.gradient_fault or self.aggregator is not aggregators.mean:
+            gradients = self._worker_gradients(parameters, batch)
+            gradients = self.gradient_fault(gradients, draw, state.steps) if self.gradient_fault else gradients
+            sound &= jnp.isfinite(jnp.sum(gradients**2, axis=1))
+
+        # The verdict on a worker comes from its earlier steps, so it cannot select among the present ones.
+        present = sound if state.detector is None else sound & ~state.detector.flagged
+        if gradients is None:  # the mean of the workers' gradients is the gradient of their mean loss
+            weights = present / jnp.maximum(present.sum(), 1)
+            gradient, log_probabilities = jax.grad(self.a2c.loss, has_aux=True)(parameters, batch, weights)
+            memory = state.memory
+        else:
+            sent = jnp.where(present[:, None], gradients, 0)
+            gradient, memory = self.aggregator(sent, present, self.assumed_faulty, state.memory)
+            log_probabilities = self.a2c.outputs(parameters, batch.obs)[0]
+        a2c = self.a2c.descend(state.a2c, gradient, progress, skip=~present.any())
+
+        detector, history = state.detector, state.history
+        if self.tests and detector is not None:
+            detector = self.tests.observe(detector, batch, log_probabilities, sound)
+            history = history.after(detector, steps)
+        return ServerState(a2c, memory, detector, history, state.left_out + ~present, steps)

@@ -1,0 +1,81 @@
+"""A batch of environments in which some workers are faulty."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from brittle.envs.batch import Step, Wrapper
+from brittle.fleet.faults import Details, Fault
+
+
+class Schedule(NamedTuple):
+    """Who is faulty, and when. No defence ever sees it."""
+
+    faulty: Array  # for each worker
+    wrong_steps: Array  # of an affected update's steps
+    update_share: Array
+    start: Array  # in steps of the whole fleet
+    stop: Array
+
+    def draw(self, key: Array, shape: tuple[int, int]) -> Array:
+        """Which steps are affected, with the axes (update, step, worker)."""
+        update_key, step_key = jax.random.split(key)
+        workers = len(self.faulty)
+        affected = jax.random.uniform(update_key, (shape[0], 1, workers)) < self.update_share
+        order = jnp.argsort(jax.random.uniform(step_key, (*shape, workers)), axis=1)
+        return self.faulty[None, None] & affected & (order < self.wrong_steps)
+
+    def is_on(self, steps: Array) -> Array:
+        return (self.start <= steps) & (steps < self.stop)
+
+
+class FleetState(NamedTuple):
+    inner: Any
+    steps: Array  # taken by the whole fleet
+    wrong_actions: Array  # for each worker: those that were really changed
+
+
+def where_worker(mask: Array, chosen: Array, otherwise: Array) -> Array:
+    return jnp.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
+
+
+class FaultyWorkers(Wrapper):
+    fault: Fault = eqx.field(static=True)
+    details: Details
+    schedule: Schedule
+    records_executed: Array  # else the learner is told the action that the policy intended
+
+    def draw(self, key: Array, shape: tuple[int, int]) -> Any:
+        # The inner environment keeps the key, so that its episodes are those of a run without faults.
+        schedule_key, luck_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**30), 3)
+        size = (*shape, self.count)
+        normal = jax.random.normal(noise_key, size + self.details.noise.shape) if self.fault.target == "observation" else None
+        return self.inner.draw(key, shape), self.schedule.draw(schedule_key, shape), jax.random.uniform(luck_key, size), normal
+
+    def reset(self, key: Array) -> tuple[FleetState, Array]:
+        inner, obs = self.inner.reset(key)
+        return FleetState(inner, jnp.int32(0), jnp.zeros(self.count, jnp.int32)), obs
+
+    def restart(self, state: FleetState, key: Array) -> tuple[FleetState, Array]:
+        inner, obs = self.inner.restart(state.inner, key)
+        return state._replace(inner=inner), obs
+
+    def step(self, state: FleetState, action: Array, draw: Any) -> tuple[FleetState, Step]:
+        inner_draw, scheduled, luck, normal = draw
+        active = scheduled & self.schedule.is_on(state.steps)
+        executed = jnp.where(active, self.fault.action(jnp, action, luck, self.details), action)
+        inner, step = self.inner.step(state.inner, executed, inner_draw)
+
+        def sensed(obs: Array) -> Array:
+            return where_worker(active, self.fault.observation(jnp, obs, normal, self.details), obs)
+
+        step = step._replace(
+            action=jnp.where(self.records_executed, executed, action),
+            reward=jnp.where(active, self.fault.reward(step.reward), step.reward),
+            next_obs=sensed(step.next_obs),
+            obs=sensed(step.obs),
+        )
+        return FleetState(inner, state.steps + self.count, state.wrong_actions + (executed != action)), step

@@ -1,0 +1,1 @@
+"""Learning algorithms, and the one driver that feeds them."""

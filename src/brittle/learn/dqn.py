@@ -1,0 +1,184 @@
+"""Double DQN with a dueling network and prioritised replay. With demonstrations it is DQfD (Hester et al. 2018)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from brittle.agents.base import Policy
+from brittle.agents.network import Inputs, Network, new_network
+from brittle.demos.base import Demonstrations
+from brittle.learn import losses
+from brittle.learn.driver import Learner, Transitions
+from brittle.learn.replay import Replay, Replayed
+
+_MAX_REPLAY_BYTES = 2**29
+
+
+@dataclass(frozen=True)
+class DQNConfig:
+    learning_rate: float = 1e-3
+    final_learning_rate: float = 1e-3
+    batch: int = 32
+    gamma: float = 0.99
+    capacity: int = 50_000
+    learning_starts: int = 1000
+    target_period: int = 500  # in updates
+    initial_exploration: float = 1.0
+    final_exploration: float = 0.02
+    exploration_share: float = 0.1
+    priority_exponent: float = 0.6
+    importance_exponent: float = 0.4  # rises to 1
+    own_bonus: float = 0.001
+    demo_bonus: float = 1.0
+    n_step: int = 1  # above 1, an n-step loss joins the one-step loss
+    n_step_weight: float = 1.0
+    margin: float = 0.8
+    margin_weight: float = 1.0
+    l2_weight: float = 0.0
+    pretraining: int = 0
+
+
+# Table 1 of Behzadan and Hsu, and Hester et al. for what it leaves open. Neither fixes the learning rate for us.
+DQFD = DQNConfig(
+    final_learning_rate=5e-5,
+    capacity=55_000,
+    learning_starts=0,
+    target_period=1000,
+    initial_exploration=0.01,
+    final_exploration=0.01,
+    priority_exponent=0.4,
+    importance_exponent=0.6,
+    n_step=10,
+    l2_weight=1e-5,
+    pretraining=5000,
+)
+
+
+class DQNState(NamedTuple):
+    online: Array
+    target: Array
+    optimiser: Any
+    replay: Replay
+    updates: Array
+
+
+class DQN(Learner):
+    """With `evaluated`, it learns that policy's action values instead of the best policy's."""
+
+    start: Network  # outputs: an advantage for each action, then the state's value
+    replay: Replay
+    reward_scale: Array
+    evaluated: Policy | None
+    config: DQNConfig = eqx.field(static=True)
+    workers: int = eqx.field(static=True)
+
+    @property
+    def rollout(self) -> int:
+        return 1
+
+    def _q(self, parameters: Array, obs: Array) -> Array:
+        outputs = self.start.with_parameters(parameters)(obs)
+        return outputs[:, -1:] + outputs[:, :-1] - outputs[:, :-1].mean(1, keepdims=True)
+
+    def network(self, state: DQNState) -> Network:
+        n = self.start.n_outputs - 1
+        dueling = jnp.concatenate([jnp.eye(n) - 1 / n, jnp.ones((1, n))])
+        return self.start.with_parameters(state.online).then(dueling * self.reward_scale)
+
+    def draw(self, key: Array, updates: int, workers: int) -> tuple[Array, Array]:
+        replay_key, policy_key = jax.random.split(key)
+        replay_luck = jax.random.uniform(replay_key, (updates, 3, self.config.batch))
+        return replay_luck, jax.random.uniform(policy_key, (updates, workers))
+
+    def init(self, key: Array) -> DQNState:
+        parameters = self.start.parameters()
+        state = DQNState(parameters, parameters, optax.scale_by_adam().init(parameters), self.replay, jnp.int32(0))
+        if not self.config.pretraining:
+            return state
+        luck, _ = self.draw(key, self.config.pretraining, 1)
+        return jax.lax.scan(lambda state, luck: (self._learn(state, luck, jnp.float32(0)), None), state, luck)[0]
+
+    def actor(self, state: DQNState, progress: Array) -> Callable[[Array, Array], Array]:
+        config, n_actions = self.config, self.start.n_outputs - 1
+        remaining = jnp.maximum(0, 1 - progress / config.exploration_share)
+        exploration = config.final_exploration + remaining * (config.initial_exploration - config.final_exploration)
+
+        def act(obs: Array, luck: Array) -> Array:
+            if self.evaluated is None:
+                preferred = self._q(state.online, obs).argmax(-1)
+            else:
+                preferred = self.evaluated.choose(obs, luck * 1024 % 1)
+            anything = jnp.minimum(luck / exploration * n_actions, n_actions - 1).astype(jnp.int32)
+            return jnp.where(luck < exploration, anything, preferred)
+
+        return act
+
+    def update(self, state: DQNState, batch: Transitions, draw: tuple[Array, Array], progress: Array) -> DQNState:
+        step = jax.tree.map(lambda leaf: leaf[0], batch)
+        next_action = step.action if self.evaluated is None else self.evaluated.choose(step.next_obs, draw[1])
+        return self._learn(state._replace(replay=state.replay.add(step, next_action)), draw[0], progress)
+
+    def interrupted(self, state: DQNState, workers: int) -> DQNState:
+        return state._replace(replay=state.replay.cut(workers))
+
+    def loss(self, online: Array, target: Array, batch: Replayed, weights: Array) -> tuple[Array, Array]:
+        """J = J_DQ + λ1 J_n + λ2 J_E + λ3 J_L2, and the one-step errors."""
+        config, horizons = self.config, batch.reward.shape
+        next_obs = batch.next_obs.reshape(-1, *batch.obs.shape[1:])
+        if self.evaluated is None:
+            a_t = self._q(jax.lax.stop_gradient(online), next_obs).argmax(-1)
+        else:
+            a_t = batch.next_action.ravel()
+        r_t, q_t = batch.reward.ravel() / self.reward_scale, self._q(target, next_obs)
+        targets = jax.vmap(losses.double_q_target)(r_t, batch.discount.ravel(), q_t, a_t).reshape(horizons)
+        q_tm1 = self._q(online, batch.obs)
+        each = losses.td_loss(q_tm1, batch.action, targets[0])
+        if config.n_step > 1:
+            each += config.n_step_weight * losses.td_loss(q_tm1, batch.action, targets[1])
+        margins = jax.vmap(losses.large_margin_loss, (0, 0, None))(q_tm1, batch.action, config.margin)
+        each += config.margin_weight * batch.is_demo * margins
+        total = jnp.mean(weights * each) + config.l2_weight * jnp.sum(online**2)
+        return total, targets[0] - losses.pick(q_tm1, batch.action)
+
+    def _learn(self, state: DQNState, luck: Array, progress: Array) -> DQNState:
+        config = self.config
+        rows, masses = state.replay.tree.sample(luck)
+        batch = state.replay.read(rows, config.n_step, config.gamma, self.workers)
+        beta = config.importance_exponent + progress * (1 - config.importance_exponent)
+        weights = (masses.min() / masses) ** beta
+        gradient, errors = jax.grad(self.loss, has_aux=True)(state.online, state.target, batch, weights)
+        direction, optimiser = optax.scale_by_adam().update(gradient, state.optimiser)
+        rate = config.learning_rate + progress * (config.final_learning_rate - config.learning_rate)
+        online = state.online - rate * (state.replay.added >= config.learning_starts) * jnp.asarray(direction)
+        priorities = jnp.abs(errors) + jnp.where(batch.is_demo, config.demo_bonus, config.own_bonus)
+        replay = state.replay.reprioritised(rows, priorities**config.priority_exponent)
+        updates = state.updates + 1
+        target = jnp.where(updates % config.target_period == 0, online, state.target)
+        return DQNState(online, target, optimiser, replay, updates)
+
+
+def new_dqn(
+    config: DQNConfig,
+    inputs: Inputs,
+    example: np.ndarray,
+    n_actions: int,
+    seed: int,
+    *,
+    reward_scale: float = 1.0,
+    workers: int = 1,
+    demos: Demonstrations | None = None,
+    evaluated: Policy | None = None,
+) -> DQN:
+    """`example` is any one observation."""
+    capacity = min(config.capacity, _MAX_REPLAY_BYTES // (2 * example.nbytes))
+    if demos and len(demos) > capacity // 2:
+        capacity += len(demos)
+    network = new_network(inputs, [0.1] * (n_actions + 1), seed)
+    return DQN(network, Replay.holding(demos, capacity, example), jnp.float32(reward_scale), evaluated, config, workers)

@@ -1,0 +1,119 @@
+"""Prioritised replay (Schaul et al. 2016), whose first rows are demonstrations that are never overwritten."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from brittle.agents.base import sample
+from brittle.demos.base import Demonstrations
+from brittle.learn import losses
+from brittle.learn.driver import Transitions
+
+_ACTION, _REWARD, _TERMINATED, _LAST, _NEXT_ACTION = range(5)
+
+
+class SumTree(eqx.Module):
+    """Three wide levels in place of many binary ones, since on a CPU the cost is in the number of operations."""
+
+    leaves: Array  # (width², width)
+    sums: Array  # (width²,)
+
+    @staticmethod
+    def of(masses: np.ndarray) -> "SumTree":
+        width = math.ceil(len(masses) ** (1 / 3) + 1e-9)
+        leaves = np.pad(masses.astype(np.float32), (0, width**3 - len(masses))).reshape(-1, width)
+        return SumTree(jnp.asarray(leaves), jnp.asarray(leaves.sum(1)))
+
+    def set(self, indices: Array, masses: Array) -> "SumTree":
+        row, column = jnp.divmod(indices, self.leaves.shape[1])
+        leaves = self.leaves.at[row, column].set(masses)
+        return SumTree(leaves, self.sums.at[row].set(leaves[row].sum(1)))
+
+    def sample(self, luck: Array) -> tuple[Array, Array]:
+        """Indices in proportion to their masses, and those masses. `luck` has the shape (3, batch)."""
+        width = self.leaves.shape[1]
+        groups = self.sums.reshape(width, width)
+        group = sample(groups.sum(1)[None], luck[0])
+        row = group * width + sample(groups[group], luck[1])
+        column = sample(self.leaves[row], luck[2])
+        return row * width + column, self.leaves[row, column]
+
+
+class Replayed(NamedTuple):
+    """Sampled steps. The fields after `is_demo` have a leading axis: the one-step outcome, then any n-step one."""
+
+    obs: Array
+    action: Array
+    is_demo: Array
+    reward: Array
+    discount: Array
+    next_obs: Array
+    next_action: Array
+
+
+class Replay(eqx.Module):
+    obs: Array
+    next_obs: Array
+    facts: Array  # a row of numbers for each step, packed so that one gather reads them
+    tree: SumTree
+    n_demos: Array
+    added: Array
+    highest_mass: Array
+
+    @staticmethod
+    def holding(demos: Demonstrations | None, capacity: int, example: np.ndarray) -> "Replay":
+        """`capacity` counts the demonstrations."""
+        obs, next_obs = np.zeros((2, capacity, *example.shape), example.dtype)
+        facts, count = np.zeros((capacity, 5), np.float32), len(demos) if demos else 0
+        if demos:
+            assert demos.rewards is not None and count < capacity
+            obs[:count], next_obs[:count] = demos.observations, demos.next_observations
+            facts[:count, :_NEXT_ACTION] = np.stack([demos.actions, demos.rewards, demos.terminated, demos.last], 1)
+        tree = SumTree.of(np.arange(capacity) < count)
+        arrays = map(jnp.asarray, (obs, next_obs, facts))
+        return Replay(*arrays, tree=tree, n_demos=jnp.int32(count), added=jnp.int32(0), highest_mass=jnp.float32(1))
+
+    def _own_row(self, order: Array) -> Array:
+        return self.n_demos + order % (len(self.facts) - self.n_demos)
+
+    def add(self, step: Transitions, next_action: Array) -> "Replay":
+        """One step of each worker, at the highest priority yet seen."""
+        rows = self._own_row(self.added + jnp.arange(len(step.action)))
+        columns = [step.action, step.reward, step.terminated, step.terminated | step.truncated, next_action]
+        return replace(
+            self,
+            obs=self.obs.at[rows].set(step.obs),
+            next_obs=self.next_obs.at[rows].set(step.next_obs),
+            facts=self.facts.at[rows].set(jnp.stack(columns, axis=1).astype(jnp.float32)),
+            tree=self.tree.set(rows, jnp.broadcast_to(self.highest_mass, rows.shape)),
+            added=self.added + len(rows),
+        )
+
+    def cut(self, workers: int) -> "Replay":
+        """Mark each worker's newest step as one that the next will not continue."""
+        return replace(self, facts=self.facts.at[self._own_row(self.added - 1 - jnp.arange(workers)), _LAST].set(1))
+
+    def reprioritised(self, rows: Array, masses: Array) -> "Replay":
+        highest = jnp.maximum(self.highest_mass, masses.max())
+        return replace(self, tree=self.tree.set(rows, masses), highest_mass=highest)
+
+    def read(self, rows: Array, n_step: int, gamma: float, workers: int) -> Replayed:
+        is_demo, ahead = rows < self.n_demos, jnp.arange(n_step)[None]
+        order = rows - self.n_demos
+        chain = jnp.where(is_demo[:, None], rows[:, None] + ahead, self._own_row(order[:, None] + workers * ahead))
+        written_since = (self.added - 1 - order) % (len(self.facts) - self.n_demos)
+        newest = ~is_demo[:, None] & (ahead >= (written_since // workers)[:, None])
+        facts = self.facts.at[chain].get(mode="clip")
+        ended, last = facts[..., _TERMINATED] > 0, (facts[..., _LAST] > 0) | newest
+        n_step_return = jax.vmap(losses.n_step_return, (0, 0, 0, None))
+        outcomes = [n_step_return(facts[:, :n, _REWARD], ended[:, :n], last[:, :n], gamma) for n in sorted({1, n_step})]
+        reward, discount, final = (jnp.stack(parts) for parts in zip(*outcomes, strict=True))
+        ends = jnp.take_along_axis(chain.T, final, axis=0)
+        action, next_action = facts[:, 0, _ACTION].astype(jnp.int32), self.facts[ends, _NEXT_ACTION].astype(jnp.int32)
+        return Replayed(self.obs[rows], action, is_demo, reward, discount, self.next_obs[ends], next_action)

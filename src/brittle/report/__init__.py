@@ -1,0 +1,1 @@
+"""A run folder becomes HTML, figures and CSV."""

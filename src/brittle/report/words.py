@@ -1,0 +1,28 @@
+"""Numbers and names, as sentences show them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+UNITS = {"raw": "raw observation units", "spread": "feature spreads", "bounds": "times the given feature bounds"}
+
+
+def figure(value: float) -> str:
+    """About three significant digits, and no exponent for large numbers."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value + 0.0:.3g}"
+
+
+def plural(count: float, noun: str) -> str:
+    return f"{figure(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def interval_of(row: Mapping[str, Any]) -> str:
+    if row["low"] is None:
+        return "one value, so no interval"
+    name = row["metric"].replace("_", " ")
+    over = f"{row['runs']} training seeds" if row["runs"] > 1 else plural(row["n"], "episode")
+    return f"{name} {figure(row['mean'])}, 95% interval {figure(row['low'])} to {figure(row['high'])}, over {over}"
+
+
+def printable(text: object) -> str:
+    """With control characters written out, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))

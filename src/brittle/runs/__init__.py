@@ -1,0 +1,1 @@
+"""The results schema, the run folder, and the execution of jobs."""

@@ -1,0 +1,110 @@
+"""Where jobs run: in this process, or in worker processes."""
+
+import os
+import pickle
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+import cloudpickle
+
+from brittle.runs.jobs import Job, Outcome
+from brittle.runs.runtime import jax_environment
+from brittle.runs.worker import Failure, attempt
+
+Report = Callable[[str, float], None]  # a job's name, and the share of it that is done
+
+
+class Executor(Protocol):
+    slots: int
+
+    def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None: ...
+
+    def wait(self, report: Report) -> tuple[str, Outcome | Failure]:
+        """Block until a started job ends."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class InProcess:
+    slots = 1
+
+    def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None:
+        self._started = job, needed, checkpoints
+
+    def wait(self, report: Report) -> tuple[str, Outcome | Failure]:
+        name = self._started[0].name
+        return name, attempt(*self._started, lambda done: report(name, done))
+
+    def close(self) -> None:
+        pass
+
+
+class Processes:
+    """Plain subprocesses: unlike multiprocessing's pools, they never import the caller's script again,
+    and one that dies takes only its own job with it."""
+
+    def __init__(self, slots: int, threads: int) -> None:
+        self.slots = slots
+        self._environment = os.environ | jax_environment(threads) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        self._jobs: dict[subprocess.Popen[bytes], str | None] = {}
+        self._messages: queue.SimpleQueue[tuple[subprocess.Popen[bytes], object]] = queue.SimpleQueue()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        command = [sys.executable, "-P", "-c", "from brittle.runs.worker import serve; serve()"]
+        worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._environment)
+
+        def listen() -> None:
+            assert worker.stdout is not None
+            with worker.stdout, suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    self._messages.put((worker, pickle.load(worker.stdout)))
+            self._messages.put((worker, None))
+
+        threading.Thread(target=listen, daemon=True).start()
+        return worker
+
+    def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None:
+        idle = (worker for worker, name in self._jobs.items() if name is None and worker.poll() is None)
+        worker = next(idle, None) or self._spawn()
+        self._jobs[worker] = job.name
+        assert worker.stdin is not None
+        with suppress(BrokenPipeError):  # `wait` reports a worker's death
+            pickle.dump(cloudpickle.dumps((job, needed, checkpoints)), worker.stdin)
+            worker.stdin.flush()
+
+    def wait(self, report: Report) -> tuple[str, Outcome | Failure]:
+        while True:
+            worker, message = self._messages.get()
+            name = self._jobs[worker]
+            if name is None:
+                continue
+            if isinstance(message, float):
+                report(name, message)
+                continue
+            self._jobs[worker] = None
+            if isinstance(message, Outcome | Failure):
+                return name, message
+            return name, Failure(f"Its process died with exit status {worker.wait()}.")
+
+    def close(self) -> None:
+        for worker in self._jobs:
+            worker.kill()
+            worker.wait()
+            assert worker.stdin is not None
+            with suppress(BrokenPipeError):
+                worker.stdin.close()
+
+
+def can_travel(job: Job) -> bool:
+    try:
+        cloudpickle.dumps(job)
+    except Exception:
+        return False
+    return True

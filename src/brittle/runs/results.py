@@ -1,0 +1,146 @@
+"""The schema of results.json, and the intervals in it."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from brittle.errors import InputError, blaming
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMAT = 1
+Row = dict[str, Any]
+_SHARES = {"agreement", "recall", "false_alarms", "wrong_share"}
+_COUNTS = {"perturbations", "transfers", "flips"}
+
+
+class Sample(BaseModel):
+    """One training seed's values for one row."""
+
+    keys: dict[str, Any]
+    metric: str
+    run: int
+    values: list[float]
+
+
+class Curve(BaseModel):
+    keys: dict[str, Any]
+    metric: str
+    run: int
+    steps: list[float]
+    values: list[float]
+
+
+class Finding(BaseModel):
+    sentence: str
+    value: float | None = None
+    above: bool = False  # no attack succeeded: `value` is the largest that was tried
+    units: str = ""
+    interval: str = ""
+    attacker: str = ""
+    advice: str = ""
+    severity: float = 0  # orders the findings, and means nothing more
+    details: dict[str, Any] = Field(default_factory=dict)
+
+
+class Verdict(BaseModel):
+    rule: str
+    passed: bool
+    reason: str
+
+
+class Results(BaseModel):
+    format: int = FORMAT
+    command: str
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    agent_sha256: str | None = None
+    findings: dict[str, Finding] = Field(default_factory=dict)
+    warnings: list[str] = Field(default_factory=list)
+    gate: list[Verdict] = Field(default_factory=list)
+    skipped: dict[str, str] = Field(default_factory=dict)
+    failures: dict[str, str] = Field(default_factory=dict)
+    measurements: list[Row] = Field(default_factory=list)
+    curves: list[Curve] = Field(default_factory=list)
+    films: list[dict[str, Any]] = Field(default_factory=list)
+    folder: Path | None = Field(default=None, exclude=True)
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures and all(verdict.passed for verdict in self.gate)
+
+    def rows(self, **keys: Any) -> list[Row]:
+        return select(self.measurements, **keys)
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        frame = pd.DataFrame(self.measurements)
+        figures = [column for column in ("metric", "mean", "low", "high", "n", "runs") if column in frame]
+        return frame.reindex(columns=[*frame.columns.drop(figures), *figures])
+
+
+def load_results(folder: str | Path) -> Results:
+    path = Path(folder) / "results.json"
+    if not path.is_file():
+        raise InputError(f"{folder} has no results.json. Name a run folder whose command has finished.")
+    with blaming(f"Cannot read {path}"):
+        stored = json.loads(path.read_bytes())
+        if stored["format"] > FORMAT:
+            raise InputError(f"{path} has format {stored['format']}, from a newer brittle. Upgrade brittle to open it.")
+        return Results.model_validate({**stored, "folder": folder})
+
+
+def select(rows: Iterable[Row], **keys: Any) -> list[Row]:
+    """The rows with these keys. A key given as None must be absent."""
+    return [row for row in rows if all(row.get(key) == value for key, value in keys.items())]
+
+
+def interval(values: Sequence[Sequence[float]] | np.ndarray) -> tuple[float, float | None, float | None]:
+    """The mean of a (training seed, episode) table, and its 95% Student interval.
+
+    Training seeds share their episodes, so the variances of both margins add, with Satterthwaite's degrees of freedom.
+    """
+    from scipy.special import stdtrit
+
+    table = np.asarray(values, float)
+    mean = float(table.mean())
+    margins = [margin for margin in (table.mean(0), table.mean(1)) if len(margin) > 1]
+    if not margins:
+        return mean, None, None
+    variances = np.array([margin.var(ddof=1) / len(margin) for margin in margins])
+    if np.sqrt(variances.sum()) <= 1e-12 * abs(mean):
+        return mean, mean, mean
+    freedom = 1 / sum((variances / variances.sum()) ** 2 / [len(margin) - 1 for margin in margins])
+    half_width = float(stdtrit(freedom, 0.975)) * math.sqrt(variances.sum())
+    return mean, mean - half_width, mean + half_width
+
+
+def row_id(keys: dict[str, Any], metric: str) -> str:
+    return json.dumps([keys, metric], sort_keys=True)
+
+
+def tables(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
+    grouped: dict[str, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        grouped[row_id(sample.keys, sample.metric)].append(sample)
+    return grouped
+
+
+def summarise(samples: Iterable[Sample]) -> list[Row]:
+    rows = []
+    for group in tables(samples).values():
+        metric, table = group[0].metric, np.array([sample.values for sample in group])
+        mean, low, high = interval(table)
+        if low is not None and high is not None and metric in _SHARES | _COUNTS:
+            low, high = max(low, 0.0), min(high, 1.0) if metric in _SHARES else high
+        figures = {"mean": mean, "low": low, "high": high, "n": table.size, "runs": len(table)}
+        rows.append({**group[0].keys, "metric": metric, **figures})
+    return rows

@@ -1,0 +1,60 @@
+"""A worker process: runs the jobs that arrive on standard input, and answers on standard output."""
+
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from brittle.errors import InputError
+from brittle.runs.context import Context
+from brittle.runs.jobs import Job, Outcome
+
+
+class Failure(NamedTuple):
+    summary: str
+    traceback: str = ""
+
+
+def attempt(job: Job, needed: Mapping[str, Outcome], checkpoints: Path, report: Callable[[float], None]) -> Any:
+    """The job's Outcome, or a Failure."""
+    try:
+        return job.function(Context(report, checkpoints), needed)
+    except Exception as error:
+        return failure_of(error)
+
+
+def failure_of(error: Exception) -> Failure:
+    summary = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    return Failure(summary, traceback.format_exc())
+
+
+def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a user's code prints must stay out of the answers
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        finally:
+            os._exit(0)  # the parent is gone, perhaps killed: write nothing more to its folder
+
+    def answer(message: object) -> None:
+        pickle.dump(message, answers)
+        answers.flush()
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        try:
+            answer(attempt(*pickle.loads(inbox.get()), answer))
+        except Exception as error:
+            answer(failure_of(error))
+        sys.stdout.flush()

@@ -1,0 +1,1 @@
+"""An agent, an attack and seeds become episodes in real Gymnasium."""

@@ -1,0 +1,1 @@
+"""One study a file: settings become jobs, and jobs become rows."""

@@ -1,0 +1,160 @@
+"""Does training survive faulty workers? (Zhao, Queralta and Westerlund, with detection and defences added.)"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from brittle.agents import native
+from brittle.envs.batch import Env, training_env
+from brittle.fleet.aggregators import AGGREGATORS
+from brittle.fleet.detection import Tests
+from brittle.fleet.faults import FAULTS, Details
+from brittle.fleet.server import GradientFault, Server
+from brittle.fleet.workers import FaultyWorkers, Schedule
+from brittle.fleet.world_model import new_world_model
+from brittle.learn.driver import Trained, train
+from brittle.learn.recipes import Task
+from brittle.runs.context import Context
+from brittle.runs.jobs import Job, Outcome
+from brittle.runs.results import Curve
+from brittle.scoring.play import RandomActor, play, scores
+from brittle.seeds import stream
+from brittle.settings import A2C_ROLLOUT, ByzantineSettings, Dose
+
+NO_FAULT = Dose(0, 0.0)
+
+
+class Setting(NamedTuple):
+    faulty: int
+    dose: Dose
+    recorded: str | None  # None where the fault changes no action
+    defence: str
+
+    @property
+    def name(self) -> str:
+        if self.dose == NO_FAULT:
+            return f"clean-{self.defence}"
+        parts = [f"{self.faulty}faulty", f"{self.dose.wrong_steps}x{self.dose.update_share:.12g}", self.recorded, self.defence]
+        return "-".join(filter(None, parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Fleet:
+    task: Task
+    settings: ByzantineSettings
+    details: Details
+    steps: int
+    episodes: int
+
+    def settings_tried(self) -> list[Setting]:
+        """Every row's setting. Those without faults share one run for each defence."""
+        settings, target = self.settings, FAULTS[self.settings.fault].target
+        doses = settings.doses(whole_updates=target == "gradient")
+        tried = (
+            Setting(faulty, dose, recorded, defence)
+            for defence in ("none", *settings.defences)
+            for faulty in settings.faulty
+            for recorded in (settings.recorded if target == "action" else [None])
+            for dose in [NO_FAULT, *(doses if faulty and defence in settings.defences else [])]
+            if dose != NO_FAULT or defence == "none" or not faulty or 0 in (settings.rates or [0])
+        )
+        return list(dict.fromkeys(tried))
+
+    def keys(self, setting: Setting) -> dict[str, Any]:
+        keys = {"study": "byzantine", "env": self.task.source.name, "fault": self.settings.fault, "faulty": setting.faulty}
+        keys |= {"rate": setting.dose.rate, **setting.dose._asdict(), "recorded": setting.recorded, "defence": setting.defence}
+        return {name: value for name, value in keys.items() if value is not None}
+
+    def score(self, actor: Any) -> np.ndarray:
+        first = self.settings.episode_seed
+        return scores(play(self.task.source, actor, range(first, first + self.episodes)))
+
+
+def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[Server, FaultyWorkers]:
+    settings, spaces, fault = fleet.settings, fleet.task.source.spaces, FAULTS[fleet.settings.fault]
+    order = np.random.default_rng(stream(seed, "faulty")).permutation(settings.workers)
+    schedule = Schedule(
+        faulty=jnp.asarray((order < setting.faulty) & (setting.dose != NO_FAULT)),
+        wrong_steps=jnp.int32(setting.dose.wrong_steps),
+        update_share=jnp.float32(setting.dose.update_share),
+        start=jnp.int32(settings.fault_start),
+        stop=jnp.int32(settings.fault_stop or np.iinfo(np.int32).max),
+    )
+    tests = None
+    if setting.defence == "quarantine":
+        states = range(int(spaces.low), int(spaces.high) + 1) if spaces.kind == "discrete" else None
+        model = new_world_model(spaces.shape, spaces.n_actions, stream(seed, "detector"), image=spaces.kind == "image", states=states)
+        tests = Tests(model, spaces.n_actions, settings.false_alarm_rate)
+    server = Server(
+        a2c=fleet.task.new_a2c(seed, settings.preset),
+        tests=tests,
+        gradient_fault=GradientFault(fault, fleet.details, schedule) if fault.target == "gradient" else None,
+        assumed_faulty=jnp.int32(settings.workers // 4 if settings.assumed_faulty is None else settings.assumed_faulty),
+        aggregator=AGGREGATORS[setting.defence],
+        workers=settings.workers,
+    )
+    return server, FaultyWorkers(healthy, fault, fleet.details, schedule, jnp.asarray(setting.recorded == "executed"))
+
+
+def _detection(trained: Trained, schedule: Schedule) -> dict[str, list[float]]:
+    state, faulty = trained.learner_state, np.asarray(schedule.faulty)
+    metrics = {}
+    if faulty.any() and schedule.is_on(state.steps - 1):
+        metrics["recall"] = [np.asarray(state.detector.flagged)[faulty].mean()]
+    if not faulty.all():
+        updates = int(state.steps) / (len(faulty) * A2C_ROLLOUT)
+        metrics["false_alarms"] = [np.asarray(state.left_out)[~faulty].mean() / updates]
+    return metrics
+
+
+def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context, _needed: object) -> Outcome:
+    seed = stream(fleet.settings.seed, "byzantine", run)
+    with training_env(fleet.task.source, fleet.settings.workers) as healthy:
+        server, workers = assemble(fleet, setting, seed, healthy)
+        trained = train(server, workers, fleet.steps, seed, context)
+    agent, faulty = fleet.task.agent(trained.network, "logits"), np.asarray(workers.schedule.faulty)
+    outcome = Outcome(notes={"diverged": trained.diverged, "faulty_workers": np.flatnonzero(faulty).tolist()})
+    if not trained.diverged:
+        outcome.files[f"networks/{setting.name}-run{run}.safetensors"] = native.to_bytes(agent)
+    # Weights that diverged are no policy at all, so they count as random play.
+    actor = RandomActor(agent.n_actions) if trained.diverged else replace(agent, sampled=True)
+    wrong_share = int(trained.env_state.wrong_actions.sum()) / int(trained.env_state.steps)
+    metrics: dict[str, Any] = {"return_": fleet.score(actor), "wrong_share": [wrong_share]}
+    curves = {"healthy_return": trained.curve(~faulty), "faulty_return": trained.curve(faulty)}
+    if server.tests:
+        metrics |= _detection(trained, workers.schedule)
+        outcome.notes["flags"] = trained.learner_state.history.events()
+    sharing = [other for other in fleet.settings_tried() if other.name == setting.name]
+    for keys in map(fleet.keys, sharing):
+        outcome.measure(keys, run, **metrics)
+        outcome.curves += [Curve(keys=keys, metric=name, run=run, steps=x, values=y) for name, (x, y) in curves.items() if x]
+    for worker, values in enumerate(trained.gauges["suspicion"].T if server.tests else []):
+        keys = fleet.keys(setting) | {"worker": worker, "is_faulty": bool(faulty[worker])}
+        curve = Curve(keys=keys, metric="suspicion", run=run, steps=trained.steps.tolist(), values=values.round(3).tolist())
+        outcome.curves.append(curve)
+    return outcome
+
+
+def _score_random_play(fleet: Fleet, _context: Context, _needed: object) -> Outcome:
+    outcome = Outcome()
+    outcome.measure({"study": "clean"}, 0, random_return=fleet.score(RandomActor(fleet.task.source.spaces.n_actions)))
+    return outcome
+
+
+def job_name(setting: Setting, run: int) -> str:
+    return f"{setting.name}-run{run}"
+
+
+def jobs(fleet: Fleet) -> list[Job]:
+    distinct = {setting.name: setting for setting in reversed(fleet.settings_tried())}
+    return [
+        Job("random-play", partial(_score_random_play, fleet), cost=1e-3),
+        *(
+            Job(job_name(setting, run), partial(_train_and_score, fleet, setting, run), cost=1 if setting.defence == "none" else 3)
+            for setting in reversed(distinct.values())
+            for run in range(fleet.settings.seeds)
+        ),
+    ]

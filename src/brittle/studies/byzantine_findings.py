@@ -1,0 +1,127 @@
+"""What a Byzantine sweep found: a verdict for each setting, the rate tolerated, and who was flagged."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from brittle.report.words import figure, interval_of, plural
+from brittle.runs.jobs import Outcome
+from brittle.runs.results import Finding, Row, select
+from brittle.studies.byzantine import NO_FAULT, Fleet, Setting, job_name
+
+_CONVERGED, _FAILED, _EXTRA_FALL = 0.9, 0.5, 0.25
+
+
+def deepest_fall(curve: list[float]) -> float:
+    """The largest drop from an earlier peak, in a curve smoothed over a tenth of its length."""
+    if not curve:
+        return 0.0
+    window = max(1, len(curve) // 10)
+    smooth = np.convolve(curve, np.ones(window) / window, mode="valid")
+    return float((np.maximum.accumulate(smooth) - smooth).max())
+
+
+def verdict(gains: list[float], extra_fall: float, diverged: bool) -> str:
+    """`gains` has each seed's share of the clean gain; `extra_fall` is in the same unit."""
+    if diverged or np.mean(gains) < _FAILED:
+        return "failed"
+    steady = min(gains) >= _FAILED and extra_fall <= _EXTRA_FALL
+    return "converged" if np.mean(gains) >= _CONVERGED and steady else "unstable"
+
+
+def _mean_fall(runs: list[Outcome]) -> float:
+    curves = [next((curve.values for curve in run.curves if curve.metric == "healthy_return"), []) for run in runs]
+    return float(np.mean([deepest_fall(curve) for curve in curves]))
+
+
+def _seed_returns(runs: list[Outcome]) -> list[float]:
+    return [float(np.mean(next(s.values for s in run.samples if s.metric == "return"))) for run in runs]
+
+
+def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, dict[str, Any]], clean: Row) -> Finding:
+    """For settings that differ only in their dose."""
+    first = settings[0]
+    broken = [setting.dose.rate for setting in settings if judged[setting]["verdict"] != "converged"]
+    tolerated = max((s.dose.rate for s in settings if s.dose.rate < min(broken, default=np.inf)), default=0.0)
+    worst = judged[min(settings, key=lambda setting: judged[setting].get("return", np.inf))]
+    recorded = f", recorded as {first.recorded}" if first.recorded else ""
+    who = f"{first.faulty} of {fleet.settings.workers} workers faulty ({fleet.settings.fault}{recorded})"
+    outcome = f"converges up to a rate of {tolerated:g}" if tolerated else "converges at no fault rate that was tried"
+    sentence = f"With {who} and the defence {first.defence}, training {outcome}."
+    if "return" in worst:
+        sentence += f" At a rate of {worst['rate']:g} the return is {figure(worst['return'])}, against {figure(clean['mean'])} without faults."
+    return Finding(
+        sentence=sentence,
+        value=tolerated,
+        above=not broken,
+        units="share of a faulty worker's steps",
+        interval=worst.get("interval", ""),
+        advice="Run again with --defences none,quarantine." if broken and "quarantine" not in fleet.settings.defences else "",
+        severity=2 - worst.get("gain_kept", 0.0),
+    )
+
+
+def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row]) -> Finding:
+    still = [flag for flag in runs[0].notes["flags"] if flag["flagged_since"] is not None]
+    dose = f"{setting.faulty} faulty at a rate of {setting.dose.rate:g}{f', {setting.recorded}' if setting.recorded else ''}"
+    sentence = f"Quarantine, with {'no faults' if setting.dose == NO_FAULT else dose}: "
+    if still:
+        others = f", like {plural(len(still) - 1, 'other')}" if len(still) > 1 else ""
+        flag = still[0]
+        sentence += f"in the first run, worker {flag['worker']} has been flagged since step {flag['flagged_since']:,}{others}, because {flag['reason']}."
+    else:
+        sentence += "no worker is flagged at the end of the first run."
+    shares = {row["metric"]: row["mean"] for row in select(rows, **fleet.keys(setting))}
+    if "recall" in shares:
+        sentence += f" It names {shares['recall']:.0%} of the faulty workers."
+    if "false_alarms" in shares:
+        sentence += f" It leaves out {shares['false_alarms']:.2%} of healthy updates."
+    details = {"runs": [{key: run.notes[key] for key in ("faulty_workers", "flags")} for run in runs]}
+    return Finding(sentence=sentence, value=shares.get("recall"), details=details, severity=0.9 - 0.4 * shares.get("recall", 1))
+
+
+def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> tuple[dict[str, Finding], list[str]]:
+    """The findings and the warnings."""
+    names = {setting: [job_name(setting, run) for run in range(fleet.settings.seeds)] for setting in fleet.settings_tried()}
+    runs = {setting: [outcomes[job] for job in jobs] for setting, jobs in names.items() if set(jobs) <= outcomes.keys()}
+    reference = fleet.settings_tried()[0]
+    if reference not in runs or "random-play" not in outcomes:
+        return {}, ["The runs without faults did not all finish, so nothing can be judged against them."]
+    (clean,), (chance,) = select(rows, **fleet.keys(reference), metric="return"), select(rows, metric="random_return")
+    gain = clean["mean"] - chance["mean"]
+    learned = gain > 0 and min(_seed_returns(runs[reference])) > (chance["mean"] if chance["high"] is None else chance["high"])
+    sentence = f"Without faults, the trained policy scores {figure(clean['mean'])}; random play scores {figure(chance['mean'])}."
+    found = {"clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.2)}
+    warnings = [f"{job} diverged, and counts as random play." for job, run in outcomes.items() if run.notes.get("diverged")]
+    if not learned:
+        warnings.append("Some run without faults is no better than random play, so there are no verdicts. Give more --steps.")
+
+    judged: dict[Setting, dict[str, Any]] = {}
+    groups: dict[str, list[Setting]] = defaultdict(list)
+    for setting in names:
+        judged[setting] = fleet.keys(setting) | {"verdict": "undetermined" if setting in runs else "crashed"}
+        if setting.dose != NO_FAULT:
+            groups["-".join(filter(None, [f"{setting.faulty}faulty", setting.recorded, setting.defence]))].append(setting)
+        if setting not in runs:
+            continue
+        (row,) = select(rows, **fleet.keys(setting), metric="return")
+        judged[setting] |= {"return": row["mean"], "interval": interval_of(row)}
+        if learned:
+            gains = [(score - chance["mean"]) / gain for score in _seed_returns(runs[setting])]
+            extra_fall = (_mean_fall(runs[setting]) - _mean_fall(runs[reference])) / gain
+            diverged = any(run.notes["diverged"] for run in runs[setting])
+            judged[setting] |= {"gain_kept": float(np.mean(gains)), "verdict": verdict(gains, extra_fall, diverged)}
+        if setting.defence == "quarantine":
+            found[f"flagged:{setting.name}"] = _flags(fleet, setting, runs[setting], rows)
+        if setting.dose == NO_FAULT and setting.defence != "none" and learned:
+            kept = judged[setting]["gain_kept"]
+            sentence = f"Without faults, {setting.defence} keeps {kept:.0%} of the clean gain: a return of {figure(row['mean'])}."
+            found[f"cost:{setting.defence}"] = Finding(sentence=sentence, value=kept, interval=interval_of(row), severity=1.3 - kept)
+    if learned:
+        found |= {f"tolerated_rate:{name}": _tolerance(fleet, group, judged, clean) for name, group in groups.items()}
+    counts = [entry["verdict"] for entry in judged.values()]
+    tally = ", ".join(f"{counts.count(name)} {name}" for name in dict.fromkeys(counts))
+    found["verdicts"] = Finding(sentence=f"Of {plural(len(counts), 'setting')}: {tally}.", details={"settings": list(judged.values())})
+    return found, warnings
