@@ -11,7 +11,6 @@ from brittle.seeds import HELD_OUT
 
 Study = Literal["clone", "timing", "transfer", "perturb", "crop"]
 Headline = Literal["clean_return", "forced_actions", "halving_epsilon", "steps_to_copy"]
-HEADLINE_STUDIES = {"forced_actions": "timing", "halving_epsilon": "perturb", "steps_to_copy": "clone"}
 A2C_ROLLOUT = 5
 FALSE_ALARM_RATE = 0.001
 
@@ -67,6 +66,7 @@ class BasicSettings(Settings):
     steps: Positive | None = None
     algorithm: Literal["dqn", "a2c", "ppo"] = "ppo"
     method: Literal["dqfd", "bc"] = "dqfd"
+    sampled: bool = False
 
 
 class Preset(NamedTuple):
@@ -125,7 +125,7 @@ class Rule(NamedTuple):
     number: float
 
 
-def parse_rule(text: str, studies: tuple[str, ...]) -> Rule:
+def parse_rule(text: str) -> Rule:
     match = re.fullmatch(r"\s*(\w+)\s*([<>])=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
     if not match or match[1] not in get_args(Headline):
         raise InputError(

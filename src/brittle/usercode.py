@@ -19,7 +19,8 @@ def is_reference(text: str) -> bool:
 
 
 @functools.cache
-def _import_file(path: Path) -> ModuleType:
+def _import_file(location: str, working_directory: Path) -> ModuleType:
+    path = (working_directory / location).resolve()
     name = f"_brittle_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -43,7 +44,7 @@ class Reference:
         location = self.text.rpartition(":")[0]
         with blaming(f"Cannot import {location}"):
             if location.endswith(".py"):
-                return _import_file(Path(location).resolve())
+                return _import_file(location, Path.cwd())
             if str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))
             return importlib.import_module(location)

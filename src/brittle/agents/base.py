@@ -12,7 +12,7 @@ from jax import Array
 
 from brittle import host
 from brittle.agents.network import Network
-from brittle.envs.spaces import channels_last_shape
+from brittle.envs.spaces import Spaces, channels_last_shape
 from brittle.errors import InputError
 
 
@@ -48,6 +48,7 @@ class Origin:
     env: str | None = None
     frame_stack: int = 1
     frame_size: int | None = None
+    env_changes: str = ""  # wrappers or arguments that the file names, which brittle never runs by itself
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -56,6 +57,7 @@ class Agent(ABC):
     n_actions: int
     action_start: int = 0
     origin: Origin = field(default_factory=Origin)
+    spaces: Spaces | None = None  # once it is fitted to an environment
 
     @property
     @abstractmethod
@@ -83,6 +85,8 @@ class Agent(ABC):
         return shape == self.obs_shape
 
     def _batch(self, observations: Any) -> np.ndarray:
+        if self.spaces is not None and self.spaces.flattened:
+            observations = self.spaces.encode_batch(observations)
         batch = np.asarray(observations)
         if batch.ndim == 0 or not self.accepts(batch.shape[1:]):
             raise InputError(f"`act` takes a batch of observations of shape {self.obs_shape}, not {batch.shape}.")

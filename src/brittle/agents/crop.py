@@ -13,13 +13,13 @@ from brittle.agents.base import Agent, Policy, sample
 from brittle.agents.network import Network
 
 
-def value_gaps(q: Array, own: Array) -> Array:
+def value_gaps(q: Any, own: Any) -> Any:
     """How far each action's value lies from that of the agent's own.
 
     The distance is absolute because estimated values may rank another action first, and a small Ω must still
     change little. For a greedy agent's own Q-values it is the paper's Q(s, a) - Q(s, a').
     """
-    return jnp.abs(jnp.take_along_axis(q, own[:, None], axis=-1) - q)
+    return abs(q[np.arange(len(q)), own][:, None] - q)
 
 
 class Randomiser(Policy):
@@ -74,4 +74,5 @@ def defend(agent: Agent, values: Network, omega: float) -> CropAgent:
         n_actions=agent.n_actions,
         action_start=agent.action_start,
         origin=agent.origin,
+        spaces=agent.spaces,
     )

@@ -16,6 +16,7 @@ from brittle.runs.files import write_atomically
 
 FORMAT = 1
 _INPUT_ARRAYS = ("offset", "scale", "clip")
+_ORIGIN = ("env", "env_changes", "frame_stack", "frame_size")
 
 
 def _pack(network: Network, prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
@@ -46,9 +47,7 @@ def to_bytes(agent: Agent) -> bytes:
         "action_start": base.action_start,
         "outputs": base.outputs,
         "sampled": base.sampled,
-        "env": base.origin.env,
-        "frame_stack": base.origin.frame_stack,
-        "frame_size": base.origin.frame_size,
+        **{name: getattr(base.origin, name) for name in _ORIGIN},
         "network": _pack(base.network, "network", tensors),
     }
     if isinstance(agent, CropAgent):
@@ -77,7 +76,7 @@ def from_bytes(data: bytes) -> Agent:
         obs_shape=tuple(header["obs_shape"]),
         n_actions=network.n_outputs,
         action_start=header["action_start"],
-        origin=Origin(env=header["env"], frame_stack=header["frame_stack"], frame_size=header["frame_size"]),
+        origin=Origin(**{name: header[name] for name in _ORIGIN}),
     )
     if crop := header.get("crop"):
         return defend(agent, _unpack(crop["values"], "values", tensors), crop["omega"])

@@ -64,4 +64,3 @@ def take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 ENV_OPTIONS = ("env_kwargs", "wrappers", "frame_stack", "max_steps")
-AGENT_OPTIONS = ("vecnormalize", "no_vecnormalize", "activation", "output")

@@ -3,7 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from brittle import usercode
 from brittle.envs import atari
-from brittle.envs.spaces import Spaces, spaces_of
+from brittle.envs.spaces import Spaces, channels_last_shape, spaces_of
 from brittle.envs.stack import FrameStack
 from brittle.envs.twins import TWINS, Twin
 from brittle.errors import InputError, blaming, missing_extra
@@ -34,6 +34,10 @@ class EnvSource:
     @property
     def is_atari(self) -> bool:
         return isinstance(self.target, EnvSpec) and atari.is_game(self.target)
+
+    @property
+    def is_custom(self) -> bool:
+        return not isinstance(self.target, EnvSpec)
 
     def make(self, **overrides: Any) -> gym.Env[Any, Any]:
         with blaming(f"Cannot build the environment {self.name}"), warnings.catch_warnings():
@@ -86,6 +90,15 @@ class EnvSource:
         if twin is None or spec.kwargs or spec.additional_wrappers or spec.entry_point != twin.entry_point:
             return None
         return twin if self.step_cap == spec.max_episode_steps == twin.time_limit else None
+
+    def showing(self, shape: tuple[int, ...]) -> "EnvSource":
+        """With the frame size and stack that images of this shape imply."""
+        if len(shape) != 3 or self.spaces.kind != "image":
+            return self
+        (height, width, channels), own = channels_last_shape(shape), channels_last_shape(self.spaces.shape)
+        if self.is_atari and height == width and (height, width, channels) != own:
+            return replace(self, frame_size=height, frame_stack=channels)
+        return replace(self, frame_stack=channels // own[-1]) if channels > own[-1] and self.frame_stack == 1 else self
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
 
 from brittle.errors import InputError
 
@@ -54,6 +55,14 @@ class Spaces:
         if self.flattened:
             observation = gym.spaces.flatten(self.native, observation)
         return np.array(observation, self.dtype)
+
+    def encode_batch(self, observations: Any) -> np.ndarray:
+        """From a sequence of observations, a dict of batches, or rows that are flat already."""
+        if isinstance(observations, np.ndarray) and observations.shape[1:] == self.shape:
+            return observations
+        if isinstance(observations, dict):
+            observations = iterate(batch_space(self.native), observations)
+        return np.stack([self.encode(observation) for observation in observations])
 
     def decode(self, observation: np.ndarray) -> Any:
         """The observation as the environment gave it."""

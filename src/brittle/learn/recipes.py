@@ -13,7 +13,6 @@ from brittle.demos.base import Demonstrations
 from brittle.envs.batch import training_env
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import Survey
-from brittle.errors import InputError
 from brittle.learn import actor_critic, dqn
 from brittle.learn.cloning import clone_behaviour
 from brittle.learn.driver import Learner, Trained, train
@@ -41,15 +40,20 @@ class Task:
     def reward_scale(self) -> float:
         return 1.0 if self.source.frame_size else self.survey.reward_scale  # Atari rewards are clipped instead
 
+    def origin(self, name: str = "agent") -> Origin:
+        source = self.source
+        changes = [*source.describe()["wrappers"], *(f"{key}={value!r}" for key, value in source.kwargs.items())]
+        return Origin(name, env=source.name, frame_stack=source.frame_stack, frame_size=source.frame_size, env_changes=", ".join(changes))
+
     def agent(self, network: Network, outputs: Literal["values", "logits"], name: str = "agent") -> NetworkAgent:
-        source, spaces = self.source, self.source.spaces
+        spaces = self.source.spaces
         return NetworkAgent(
             network=network,
             outputs=outputs,
             obs_shape=spaces.shape,
             n_actions=spaces.n_actions,
             action_start=spaces.action_start,
-            origin=Origin(name, env=source.name, frame_stack=source.frame_stack, frame_size=source.frame_size),
+            origin=self.origin(name),
         )
 
     def new_dqn(self, config: dqn.DQNConfig, seed: int, inputs: Inputs | None = None, **options: Any) -> dqn.DQN:
@@ -97,13 +101,18 @@ def _copy_inputs(task: Task, demos: Demonstrations) -> Inputs:
 
 
 def copy_by_cloning(task: Task, demos: Demonstrations, seed: int) -> NetworkAgent:
-    network = clone_behaviour(demos, _copy_inputs(task, demos), task.source.spaces.n_actions, seed, _CLONING_UPDATES)
+    updates = _CLONING_UPDATES // (3 if task.source.spaces.kind == "image" else 1)
+    network = clone_behaviour(demos, _copy_inputs(task, demos), task.source.spaces.n_actions, seed, updates)
     return task.agent(network, "logits", "bc")
 
 
-def require_rewards(demos: Demonstrations) -> None:
+def dqfd_obstacle(demos: Demonstrations) -> str | None:
+    """What DQfD lacks in these demonstrations, if anything."""
     if demos.rewards is None:
-        raise InputError("DQfD needs rewards, and these demonstrations have none. Add them, or use --method bc.")
+        return "DQfD needs rewards, and these demonstrations have no reward column."
+    if not len(demos.with_known_outcomes()):
+        return "DQfD needs to know where episodes end: a column such as done, episode or next_obs."
+    return None
 
 
 def copy_by_dqfd(
@@ -113,7 +122,6 @@ def copy_by_dqfd(
     if demos is None:
         learner = task.new_dqn(replace(dqn.DQFD, pretraining=0, initial_exploration=1.0, learning_starts=1000), seed)
     else:
-        require_rewards(demos)
         usable = demos.with_known_outcomes()
         if task.source.frame_size:
             usable = replace(usable, rewards=np.sign(np.asarray(usable.rewards)))

@@ -62,6 +62,7 @@ class Results(BaseModel):
     settings: dict[str, Any]
     versions: dict[str, str]
     agent_sha256: str | None = None
+    agent_source: dict[str, Any] = Field(default_factory=dict)
     findings: dict[str, Finding] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
     gate: list[Verdict] = Field(default_factory=list)

@@ -1,0 +1,142 @@
+"""Stable-Baselines3 zips, rebuilt from their weights and their readable side fields."""
+
+import json
+import math
+import re
+import zipfile
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from brittle.agents.base import NetworkAgent
+from brittle.agents.network import ACTIVATIONS, Inputs, Layer, Network, make_inputs
+from brittle.agents.state_dict import WAY_OUT, dense_layer, without_compile_prefixes
+from brittle.agents.statistics import Statistics
+from brittle.agents.unpickle import read_torch
+from brittle.envs.spaces import channels_first, channels_last_shape
+from brittle.errors import InputError
+
+_STANDARD_POLICIES = ("stable_baselines3.", "sb3_contrib.qrdqn.", "sb3_contrib.trpo.")
+_STANDARD_EXTRACTORS = r"<class 'stable_baselines3\.common\.torch_layers\.(FlattenExtractor|NatureCNN|CombinedExtractor)'>"
+_NOT_USED_TO_ACT = ("q_net_target.", "quantile_net_target.", "value_net.", "mlp_extractor.value_net.", "vf_features_extractor.")
+_NATURE_STRIDES = (4, 2, 1)
+
+
+def _cannot_rebuild(what: str) -> InputError:
+    return InputError(f"This agent has {what}, which brittle cannot rebuild exactly. {WAY_OUT}")
+
+
+def _space_type(space: dict[str, Any]) -> str:
+    return space[":type:"].rstrip("'>").rpartition(".")[2]
+
+
+def _holds_pixels(space: dict[str, Any]) -> bool:
+    bounds = [set(re.findall(r"\d+", str(space.get(name)))) for name in ("low", "high")]
+    return space.get("dtype") == "uint8" and bounds == [{"0"}, {"255"}]
+
+
+class SavedModel:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        if "parameter_list" in archive.namelist():
+            raise InputError(f"This agent was saved by Stable Baselines 2 (TensorFlow), not Stable-Baselines3. {WAY_OUT}")
+        self._data = json.loads(archive.read("data"))
+        self._options = self._data.get("policy_kwargs") or {}
+        if (kind := _space_type(self._data["action_space"])) != "Discrete":
+            actions = "continuous" if kind == "Box" else kind
+            raise InputError(f"This agent has {actions} actions; brittle needs a Discrete action space.")
+        self._weights = without_compile_prefixes(read_torch(archive.read("policy.pth")))
+        self._q_prefix = next((p for p in ("q_net", "quantile_net") if f"{p}.{p}.0.weight" in self._weights), None)
+
+    @property
+    def normalised(self) -> bool | None:
+        """Whether it was trained under VecNormalize. Only an on-policy agent that has trained can tell."""
+        if self._q_prefix is None and self._data.get("_last_original_obs") is not None:
+            return True
+        return False if self._q_prefix is None and self._data.get("_last_obs") is not None else None
+
+    def _activation(self) -> str:
+        named = self._options.get("activation_fn")
+        if named is None:
+            return "relu" if self._q_prefix else "tanh"
+        match = re.fullmatch(r"<class 'torch\.nn\.modules\.(?:activation|linear)\.(\w+)'>", str(named))
+        if not match or match[1].lower() not in ACTIVATIONS:
+            raise _cannot_rebuild(f"the activation {named}")
+        return match[1].lower()
+
+    def _check_classes(self) -> None:
+        module = str(self._data["policy_class"].get("__module__"))
+        if not module.startswith(_STANDARD_POLICIES):
+            raise _cannot_rebuild(f"a policy class from {module}")
+        extractor = self._options.get("features_extractor_class")
+        if extractor is not None and not re.fullmatch(_STANDARD_EXTRACTORS, str(extractor)):
+            raise _cannot_rebuild(f"the features extractor {extractor}")
+
+    def _layers(self) -> list[Layer]:
+        """The layers that act. Every other weight must be one that acting never uses."""
+        unread, activation = {n: w for n, w in self._weights.items() if not n.startswith(_NOT_USED_TO_ACT)}, self._activation()
+
+        def pop(name: str) -> tuple[np.ndarray, np.ndarray]:
+            return unread.pop(f"{name}.weight"), unread.pop(f"{name}.bias")
+
+        def sequence(prefix: str) -> list[tuple[np.ndarray, np.ndarray]]:
+            found = []
+            while f"{prefix}.{2 * len(found)}.weight" in unread:
+                found.append(pop(f"{prefix}.{2 * len(found)}"))
+            return found
+
+        extractor = f"{self._q_prefix}.features_extractor" if self._q_prefix else "features_extractor"
+        if any(name.startswith("pi_features_extractor.") for name in unread):
+            unread, extractor = {n: w for n, w in unread.items() if not n.startswith(extractor)}, "pi_features_extractor"
+        layers = [
+            Layer(jnp.asarray(weight.transpose(2, 3, 1, 0), jnp.float32), jnp.asarray(bias, jnp.float32), "relu", stride)
+            for (weight, bias), stride in zip(sequence(f"{extractor}.cnn"), _NATURE_STRIDES, strict=False)
+        ]
+        layers += [dense_layer(*pair, "relu") for pair in sequence(f"{extractor}.linear")]
+        if self._q_prefix:
+            *hidden, last = sequence(f"{self._q_prefix}.{self._q_prefix}")
+        else:
+            hidden, last = sequence("mlp_extractor.shared_net") + sequence("mlp_extractor.policy_net"), pop("action_net")
+        if unread:
+            raise _cannot_rebuild(f"the weights {next(iter(unread))}")
+        return [*layers, *(dense_layer(*pair, activation) for pair in hidden), dense_layer(*last, "identity")]
+
+    def _inputs(self, first: Layer, statistics: Statistics | None) -> tuple[Inputs, tuple[int, ...]]:
+        space = self._data["observation_space"]
+        kind = _space_type(space)
+        if kind == "Discrete":
+            return make_inputs((), n_states=int(space["n"])), ()
+        shape = tuple(space.get("_shape", space.get("shape"))) if kind == "Box" else (len(first.weight),)
+        pixels = len(shape) == 3 and _holds_pixels(space)
+        image = pixels or first.stride > 0
+        if image and not channels_first(shape):
+            raise _cannot_rebuild(f"images of shape {shape}, whose channels are not first")
+        features = channels_last_shape(shape) if image else (math.prod(shape),)
+        if statistics is None:
+            scale = 255 if pixels and self._options.get("normalize_images", True) else 1
+            return make_inputs(features, scale=scale, image=image), shape
+        statistics.check(shape)
+        columns = (statistics.mean, statistics.deviation, statistics.clip)
+        return make_inputs(features, *(c.transpose(1, 2, 0) if image else c.ravel() for c in columns), image=image), shape
+
+    def agent(self, statistics: Statistics | None) -> NetworkAgent:
+        self._check_classes()
+        layers, actions = self._layers(), self._data["action_space"]
+        inputs, shape = self._inputs(layers[0], statistics)
+        if inputs.image:  # PyTorch flattens channels first, and brittle last
+            index = next(index for index, layer in enumerate(layers) if not layer.stride)
+            weight, channels = layers[index].weight, len(layers[index - 1].bias) if index else shape[0]
+            reordered = weight.reshape(channels, -1, weight.shape[1]).swapaxes(0, 1).reshape(weight.shape)
+            layers[index] = replace(layers[index], weight=reordered)
+        network, n_actions = Network(inputs, tuple(layers)), int(actions["n"])
+        if self._q_prefix == "quantile_net":
+            quantiles = network.n_outputs // n_actions
+            network = network.then(jnp.tile(jnp.eye(n_actions), (quantiles, 1)) / quantiles)
+        return NetworkAgent(
+            network=network,
+            outputs="values" if self._q_prefix else "logits",
+            obs_shape=shape,
+            n_actions=n_actions,
+            action_start=int(actions.get("start", 0)),
+        )

@@ -1,0 +1,145 @@
+"""Reads PyTorch weights and VecNormalize statistics without running anything that they name.
+
+No name in a pickle is ever imported. Arrays and tensors are rebuilt here from their bytes, the classes of a few
+libraries become inert records, and any other name is refused.
+"""
+
+import io
+import math
+import pickle
+import zipfile
+from typing import Any, BinaryIO
+
+import jax.numpy as jnp
+import numpy as np
+
+from brittle.errors import InputError
+from brittle.limits import MAX_AGENT_BYTES, check_archive, check_size
+
+_STORAGES = {
+    "FloatStorage": np.float32,
+    "DoubleStorage": np.float64,
+    "HalfStorage": np.float16,
+    "BFloat16Storage": jnp.bfloat16,
+    "LongStorage": np.int64,
+    "IntStorage": np.int32,
+    "ByteStorage": np.uint8,
+    "BoolStorage": np.bool_,
+}
+_INERT_PACKAGES = ("stable_baselines3.", "gym.", "gymnasium.", "numpy.random.", "argparse.", "collections.deque")
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+
+
+class Record:
+    """Stands for an object: it keeps the object's state and has none of its code."""
+
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Dict(dict[Any, Any]):
+    """An OrderedDict, on which PyTorch sets attributes."""
+
+
+def _from_bytes(data: Any, dtype: Record, shape: Any = (), order: str = "C") -> np.ndarray:
+    code, byte_order = dtype.arguments[0], dtype.state[1]
+    if code[0] not in "biuf":
+        return np.empty(0)  # text and objects are never needed
+    return np.frombuffer(data, byte_order + code).reshape(shape, order="F" if order == "F" else "C")
+
+
+class _Array(Record):
+    def array(self) -> np.ndarray:
+        _, shape, dtype, fortran, data = self.state
+        return _from_bytes(data, dtype, shape, "F" if fortran else "C")
+
+
+class _Tensor(Record):
+    def array(self) -> np.ndarray:
+        storage, offset, shape, strides = self.arguments[:4]
+        dtype, data = np.dtype(storage["dtype"]), storage["data"]
+        check_size("A tensor", math.prod(shape) * dtype.itemsize, MAX_AGENT_BYTES)
+        # NumPy checks that the view stays inside the buffer.
+        return np.ndarray(shape, dtype, data, offset * dtype.itemsize, [s * dtype.itemsize for s in strides])
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self.storages: dict[str, dict[str, Any]] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
+        builders = {
+            "collections.OrderedDict": _Dict,
+            "_codecs.encode": lambda text, _encoding: text.encode("latin1"),  # how protocol 2 writes bytes
+            "numpy.dtype": Record,
+            "numpy.ndarray": Record,
+            "numpy.core.multiarray._reconstruct": _Array,
+            "numpy.core.multiarray.scalar": lambda dtype, data: _from_bytes(data, dtype),
+            "numpy.core.numeric._frombuffer": _from_bytes,
+            "torch._utils._rebuild_tensor_v2": _Tensor,
+            "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+        }
+        if full_name in builders:
+            return builders[full_name]
+        if module == "torch" and name in _STORAGES:
+            return name
+        if full_name.startswith(_INERT_PACKAGES):
+            return Record
+        raise InputError(
+            f"The file would run {full_name} when unpickled, and brittle runs no code from files. "
+            "Save plain weights (a state dict), export to ONNX, or give a Python function."
+        )
+
+    def persistent_load(self, pid: Any) -> dict[str, Any]:
+        return self.storages.setdefault(pid[2], {"dtype": _STORAGES[pid[1]]})
+
+
+def _plain(value: Any, seen: dict[int, Any]) -> Any:
+    """Arrays for tensors, and dicts for records. `seen` keeps shared parts from multiplying."""
+    if id(value) not in seen:
+        seen[id(value)] = None
+        if isinstance(value, _Array | _Tensor):
+            seen[id(value)] = value.array()
+        elif isinstance(value, Record):
+            seen[id(value)] = _plain(value.state, seen)
+        elif isinstance(value, dict):
+            seen[id(value)] = {key: _plain(part, seen) for key, part in value.items()}
+        else:
+            seen[id(value)] = value
+    return seen[id(value)]
+
+
+def read_pickle(data: bytes) -> Any:
+    return _plain(_Unpickler(io.BytesIO(data)).load(), {})
+
+
+def read_torch(data: bytes) -> Any:
+    """What `torch.save` wrote, in its zip format or its older one."""
+    file = io.BytesIO(data)
+    if data.startswith(b"PK"):
+        with zipfile.ZipFile(file) as archive:
+            check_archive("The weights", archive, MAX_AGENT_BYTES)
+            root = archive.namelist()[0].split("/")[0]
+            if f"{root}/constants.pkl" in archive.namelist():
+                raise InputError("This is TorchScript, which is code. Export to ONNX, or give a Python function.")
+            unpickler = _Unpickler(io.BytesIO(archive.read(f"{root}/data.pkl")))
+            content = unpickler.load()
+            for key, storage in unpickler.storages.items():
+                storage["data"] = archive.read(f"{root}/data/{key}")
+        return _plain(content, {})
+    if _Unpickler(file).load() != _LEGACY_MAGIC:
+        raise InputError("This is a pickle, but not one of PyTorch weights. Give the agent's own file.")
+    _version, _machine = _Unpickler(file).load(), _Unpickler(file).load()
+    unpickler = _Unpickler(file)
+    content = unpickler.load()
+    for key in _Unpickler(file).load():
+        storage, count = unpickler.storages[key], int.from_bytes(file.read(8), "little")
+        storage["data"] = file.read(count * np.dtype(storage["dtype"]).itemsize)
+    return _plain(content, {})

@@ -1,0 +1,48 @@
+"""The agent and the environment that a command works on."""
+
+from pathlib import Path
+from typing import Any
+
+from brittle.agents.base import Agent
+from brittle.agents.crop import defend
+from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
+from brittle.agents.native import network_from_bytes
+from brittle.commands.common import ENV_OPTIONS, take
+from brittle.envs.source import EnvLike, EnvSource, open_env
+from brittle.errors import InputError, blaming
+
+_AGENT_OPTIONS = ("vecnormalize", "no_vecnormalize", "activation", "output")
+
+
+def open_agent(agent: Any, env: EnvLike | None, options: dict[str, Any]) -> tuple[Agent, EnvSource]:
+    """Takes its own options out of `options`, except for `sampled`, which is a recorded setting."""
+    env_options, load_options = take(options, ENV_OPTIONS), LoadOptions(**take(options, _AGENT_OPTIONS))
+    source = None if env is None else open_env(env, **env_options)
+    loaded = read_agent(agent, source, load_options)
+    if source is None:
+        # A name from a file must be a registered id: `module:name` would import what the file says.
+        if loaded.origin.env is None or ":" in loaded.origin.env:
+            raise InputError(f"{loaded.origin.name} does not name a registered environment. Give one with --env.")
+        source = open_env(loaded.origin.env, **env_options)
+    loaded, source = fit(loaded, source)
+    return with_sampling(loaded, bool(options.get("sampled"))), source
+
+
+def load_agent(agent: Any, env: EnvLike | None = None, **options: Any) -> Agent:
+    """An agent from a path, a live Stable-Baselines3 model or a function. With `env`, it is checked against it."""
+    if env is None:
+        loaded = read_agent(agent, None, LoadOptions(**take(options, _AGENT_OPTIONS)))
+    else:
+        loaded, _ = open_agent(agent, env, options)
+    if unknown := options.keys() - {"sampled"}:
+        raise InputError(f"load_agent has no option {min(unknown)} here.")
+    return with_sampling(loaded, bool(options.get("sampled")))
+
+
+def crop(agent: Agent, values: str | Path, omega: float) -> Agent:
+    """Defend a loaded agent by CRoP, with the action values that an audit saved as networks/crop-values.safetensors."""
+    with blaming(f"Cannot read action values from {values}"):
+        network = network_from_bytes(Path(values).read_bytes())
+    if network.n_outputs != agent.n_actions or not omega >= 0:
+        raise InputError(f"CRoP needs Ω of 0 or more, and values for the agent's {agent.n_actions} actions.")
+    return defend(agent, network, omega)

@@ -1,0 +1,78 @@
+"""The cells of a table as numbers, vectors and flags. A cell that cannot be read for certain is named."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from brittle.errors import InputError
+
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "1,0"), True) | dict.fromkeys(
+    ("false", "no", "n", "f", "0", "0.0", "0,0"), False
+)
+_DECORATION = r"np\.\w+|array|tensor|,?\s*dtype=[\w.]+|[\[\]()]"
+
+
+class Cells:
+    """`table` holds text, and its index is the row's number in the file."""
+
+    def __init__(self, table: Any, separator: str) -> None:
+        self.table, self._separator = table, separator
+
+    def refuse(self, column: str, bad: Any, problem: str) -> None:
+        if bad.any():
+            row = self.table.index[np.argmax(bad)]
+            raise InputError(f"Row {row}, column {column!r}: {self.table.at[row, column]!r} {problem}")
+
+    def _text(self, column: str) -> Any:
+        return self.table[column].str.replace("−", "-")
+
+    def _is_decimal_mark(self, mark: str, columns: list[str]) -> bool:
+        """Whether some cell uses the mark in a way that cannot be a thousands separator."""
+        pattern = rf"[-+]?(?:0?[{mark}]\d+|\d+[{mark}](?:\d{{1,2}}|\d{{4,}})|\d+[{mark}]\d+[eE][-+]?\d+)"
+        return any(self._text(column).str.fullmatch(pattern).any() for column in columns)
+
+    def numbers(self, columns: list[str]) -> np.ndarray:
+        """Columns of single numbers, with a decimal point or a decimal comma."""
+        parsed = []
+        for column in columns:
+            text = self._text(column)
+            for mark, other in (",.", ".,"):
+                grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+                if grouped.any() and not self._is_decimal_mark(mark, [column]):
+                    everything = list(self.table.columns)
+                    usual = mark == "." or self._separator == ";" or self._is_decimal_mark(mark, everything)
+                    if not usual or self._is_decimal_mark(other, everything):
+                        self.refuse(column, grouped, "could be a decimal or a thousand. Save it without digit grouping.")
+            values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float, na_value=np.nan)
+            self.refuse(column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode.")
+            parsed.append(values)
+        return np.stack(parsed, axis=1)
+
+    def holds_vectors(self, column: str) -> bool:
+        first = self.table[column].iloc[0]
+        return first.startswith(("[", "(", "array", "tensor")) or len(first.split()) > 1 or first.count(",") > 1
+
+    def vectors(self, column: str) -> np.ndarray:
+        """A column of printed lists or arrays."""
+        text = self._text(column).str.replace(_DECORATION, " ", regex=True).str.strip()
+        if text.str.contains(r"\d,\d").any() and not text.str.contains(r"\.|,\s").any() and text.str.contains(r"[\s;]").any():
+            text = text.str.replace(",", ".")  # decimal commas, between spaces or semicolons
+        text = text.str.replace(r"[\s,;]+", " ", regex=True).str.strip()
+        counts = text.str.count(" ").to_numpy() + 1
+        usual = int(np.median(counts))
+        self.refuse(column, counts != usual, f"does not hold {usual} numbers, as the other rows do.")
+        values = np.empty((len(text), usual))
+        for start in range(0, len(text), 50_000):  # in parts, since each number is a Python string for a moment
+            words = " ".join(text.iloc[start : start + 50_000]).split(" ")
+            values[start : start + 50_000] = np.reshape(pd.to_numeric(words, errors="coerce"), (-1, usual))
+        self.refuse(column, ~np.isfinite(values).all(1), "is not a list of finite numbers.")
+        return values
+
+    def values(self, columns: list[str]) -> np.ndarray:
+        return self.vectors(columns[0]) if len(columns) == 1 and self.holds_vectors(columns[0]) else self.numbers(columns)
+
+    def flags(self, column: str) -> np.ndarray:
+        flags = self.table[column].str.lower().str.strip("[]").map(_FLAGS)
+        self.refuse(column, flags.isna(), "is neither true nor false. Use true and false, or 1 and 0.")
+        return flags.to_numpy(bool)

@@ -1,0 +1,46 @@
+"""Demonstrations to and from files."""
+
+import zipfile
+from pathlib import Path
+
+from brittle.demos.base import Demonstrations
+from brittle.demos.log import demonstrations_from
+from brittle.demos.minari import find_dataset, read_minari
+from brittle.demos.npz import read_npz, write_npz
+from brittle.demos.table import read_table, write_table
+from brittle.envs.source import EnvSource
+from brittle.errors import InputError, blaming
+from brittle.limits import MAX_DEMOS_BYTES, check_file
+
+
+def load_demonstrations(given: str | Path | Demonstrations, source: EnvSource) -> Demonstrations:
+    if isinstance(given, Demonstrations):
+        return given
+    path = Path(given).expanduser()
+    with blaming(f"Cannot read demonstrations from {path}"):
+        if dataset := find_dataset(path):
+            return demonstrations_from(read_minari(dataset, source.spaces), source)
+        if not path.is_file():
+            raise InputError(f"No such file or local Minari dataset: {path}")
+        check_file(path, MAX_DEMOS_BYTES)
+        if zipfile.is_zipfile(path):
+            return demonstrations_from(read_npz(path), source)
+        if path.suffix.lower() == ".npz":
+            raise InputError(f"{path} is corrupt: it is no NumPy archive.")
+        return demonstrations_from(read_table(path, source.spaces), source)
+
+
+def source_for(given: str | Path | Demonstrations, source: EnvSource) -> EnvSource:
+    """The environment with the frames that were recorded."""
+    if isinstance(given, Demonstrations):
+        return source.showing(given.observations.shape[1:])
+    if source.spaces.kind != "image" or not zipfile.is_zipfile(given):
+        return source
+    with blaming(f"Cannot read demonstrations from {given}"):
+        check_file(Path(given), MAX_DEMOS_BYTES)
+        return source.showing(read_npz(Path(given)).observations.shape[1:])
+
+
+def save_demonstrations(demos: Demonstrations, source: EnvSource, path: Path) -> None:
+    write = write_table if path.suffix.lower() in (".csv", ".tsv") else write_npz
+    write(demos, source.spaces.action_start, path)

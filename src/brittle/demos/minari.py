@@ -1,0 +1,39 @@
+"""Local Minari datasets, in HDF5 or Arrow."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
+
+from brittle.demos.log import Log
+from brittle.envs.spaces import Spaces
+from brittle.errors import InputError, import_extra
+from brittle.limits import MAX_DEMOS_BYTES, check_size
+
+
+def find_dataset(given: str | Path) -> Path | None:
+    """The data folder of a dataset, from its folder, a file in it, or its id. Nothing is downloaded."""
+    path, root = Path(given), Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    candidates = [path / "data", path, root / path / "data", *([path.parent] if path.suffix == ".hdf5" else [])]
+    return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
+
+
+def read_minari(folder: Path, spaces: Spaces) -> Log:
+    check_size(folder, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()), MAX_DEMOS_BYTES)
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        # Minari would find them by building the environment that the file names, which runs its code.
+        raise InputError(f"{folder} does not state its spaces. Save it again with a current Minari.")
+    check_size(f"{folder}, unpacked,", metadata["total_steps"] * spaces.low.nbytes, MAX_DEMOS_BYTES)
+    storage = import_extra("minari.dataset.minari_storage", "minari").MinariStorage.read(folder)
+    rows = []
+    for episode in storage.get_episodes(range(storage.total_episodes)):
+        seen, steps = episode["observations"], len(episode["rewards"])
+        if spaces.flattened:
+            seen = np.stack([spaces.encode(one) for one in iterate(batch_space(spaces.native, steps + 1), seen)])
+        rows.append((seen[:steps], episode["actions"], episode["rewards"], seen[1 : steps + 1], np.arange(steps) == steps - 1, episode["terminations"]))
+    if not rows:
+        raise InputError(f"{folder} holds no episodes.")
+    return Log(*map(np.concatenate, zip(*rows, strict=True)))

@@ -1,0 +1,197 @@
+"""What the audit's studies share: the agent, the seeds, the baseline, and the scoring of an attack."""
+
+import io
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from brittle.agents.base import Agent, BlackBox
+from brittle.agents.network import Network
+from brittle.attacks.adversaries import Arena
+from brittle.attacks.timing import at_random
+from brittle.demos.base import Demonstrations
+from brittle.envs.source import EnvSource
+from brittle.learn.driver import Trained
+from brittle.learn.recipes import Task
+from brittle.runs.context import Context
+from brittle.runs.jobs import Job, Outcome
+from brittle.runs.results import Curve
+from brittle.scoring.play import LEAVE, Actor, Episode, Forcing, RandomActor, Spoofing, View, play, scores
+from brittle.seeds import held_out, stream
+from brittle.settings import AuditSettings
+
+Needed = Mapping[str, Outcome]
+BASELINE = "baseline"
+
+
+class Baseline(BaseModel):
+    """The agent left alone. Choices use only the figures from validation episodes."""
+
+    returns: list[float]
+    lengths: list[int]
+    random_return: float
+    validation_return: float
+    validation_random_return: float
+    validation_length: float
+    relentless_return: float  # on validation episodes, with every action overruled at random
+    relentless_length: float
+    spread: list[float]  # of each feature on validation episodes; one for all of an image's pixels
+
+    @property
+    def halfway(self) -> float:
+        return (float(np.mean(self.returns)) + self.random_return) / 2
+
+    @property
+    def validation_gain(self) -> float:
+        return self.validation_return - self.validation_random_return
+
+    @staticmethod
+    def of(needed: Needed) -> "Baseline":
+        return Baseline(**needed[BASELINE].notes["baseline"])
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    task: Task
+    agent: Agent
+    settings: AuditSettings
+    demos: Demonstrations | None  # the user's; otherwise the agent is watched
+
+    @property
+    def source(self) -> EnvSource:
+        return self.task.source
+
+    @property
+    def runs(self) -> range:
+        return range(self.settings.seeds)
+
+    @property
+    def scoring_seeds(self) -> list[int]:
+        return list(range(self.settings.episode_seed, self.settings.episode_seed + self.settings.episodes))
+
+    @property
+    def validation_seeds(self) -> list[int]:
+        return held_out(self.settings.effort.validation_episodes, self.settings.seed, "validation")
+
+    @property
+    def demo_counts(self) -> list[int]:
+        counts = sorted(set(self.settings.demo_counts))
+        return counts if self.demos is None else [*(n for n in counts if n < len(self.demos)), len(self.demos)]
+
+    def seed(self, *names: object) -> int:
+        return stream(self.settings.seed, *names)
+
+    def job(self, name: str, function: Callable[..., Outcome], *arguments: Any, cost: float, needs: Sequence[str] = ()) -> Job:
+        """`function(audit, *arguments, context, needed)`."""
+        return Job(name, partial(function, self, *arguments), cost, (BASELINE, *needs))
+
+    def arena(self, context: Context, *names: object) -> Arena:
+        return Arena(self.task, BlackBox(self.agent), self.settings.steps, self.seed(*names), self.validation_seeds, context)
+
+    def validate(self, attack: Forcing | Spoofing | None = None, actor: Actor | None = None) -> np.ndarray:
+        return scores(play(self.source, actor or self.agent, self.validation_seeds, attack))
+
+    def score(
+        self, outcome: Outcome, attack: Forcing | Spoofing | None = None, actor: Actor | None = None, keep: int = 0
+    ) -> list[Episode]:
+        episodes = play(self.source, actor or self.agent, self.scoring_seeds, attack, keep=keep)
+        outcome.notes["capped"] = outcome.notes.get("capped", 0) + sum(episode.capped for episode in episodes)
+        return episodes
+
+    def watch(self, seeds: Sequence[int], watcher: Callable[[View], object]) -> list[Episode]:
+        """Show `watcher` every step of the agent's own episodes, which are too large to keep where they are images."""
+
+        def leave(view: View) -> np.ndarray:
+            watcher(view)
+            return np.full(len(view.own), LEAVE)
+
+        return play(self.source, self.agent, seeds, Forcing(leave))
+
+    def agreements(self, copies: Sequence[Agent], seeds: Sequence[int]) -> np.ndarray:
+        """For each copy and episode: the share of the agent's own states at which both prefer the same action."""
+        matches = np.zeros((len(copies), len(seeds)))
+
+        def compare(view: View) -> None:
+            preferred = self.agent.greedy(view.obs) if self.agent.is_random else view.own
+            matches[:, view.episodes] += [copy.greedy(view.obs) == preferred for copy in copies]
+
+        lengths = [len(episode.actions) for episode in self.watch(seeds, compare)]
+        return matches / lengths
+
+    def add_evidence(
+        self, outcome: Outcome, keys: Mapping[str, Any], run: int, episodes: Sequence[Episode], bound: np.ndarray | None = None
+    ) -> None:
+        for episode in episodes:
+            line = {**keys, "run": run, "seed": episode.seed, "return": episode.score, "capped": episode.capped}
+            line |= {"forced": episode.forced, "perturbed": episode.perturbed}
+            line["actions"] = [action + self.source.spaces.action_start for action in episode.actions]
+            if episode.shown and bound is not None:
+                if self.source.spaces.kind == "image":
+                    stem = f"evidence/epsilon-{keys['epsilon']!r}"
+                    line |= {"shown": f"{stem}-seed-{episode.seed}.npy", "bound": f"{stem}-bound.npy"}
+                    outcome.files |= {line["shown"]: _npy(np.stack(episode.shown)), line["bound"]: _npy(bound)}
+                else:
+                    line |= {"shown": np.stack(episode.shown).tolist(), "bound": bound.tolist()}
+            outcome.evidence.append(json.dumps(line, separators=(",", ":")))
+
+
+def _npy(array: np.ndarray) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    return buffer.getvalue()
+
+
+def training_curve(keys: Mapping[str, Any], run: int, trained: Trained) -> Curve:
+    steps, values = trained.curve()
+    return Curve(keys=dict(keys), metric="training_return", run=run, steps=steps, values=values)
+
+
+def trained_network(trained: Trained) -> Network:
+    if trained.diverged:
+        raise FloatingPointError("training diverged: the weights are no longer finite")
+    return trained.network
+
+
+def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outcome:
+    outcome, spaces, seeds = Outcome(), audit.source.spaces, audit.validation_seeds
+    chance = RandomActor(spaces.n_actions)
+    clean = audit.score(outcome)
+    random_returns = scores(audit.score(outcome, actor=chance))
+    outcome.measure({"study": "clean"}, 0, return_=scores(clean), random_return=random_returns)
+
+    moments = np.zeros((3, *spaces.shape))
+
+    def accumulate(view: View) -> None:
+        shifted = view.obs.astype(float) - audit.task.survey.observations[0]
+        moments[...] += [np.full(spaces.shape, len(shifted)), shifted.sum(0), (shifted**2).sum(0)]
+
+    validation = audit.watch(seeds, accumulate)
+    spread = np.sqrt(np.maximum(moments[2] / moments[0] - (moments[1] / moments[0]) ** 2, 0))
+    # A feature that stands still for the agent would otherwise be immune to every attack.
+    spread = np.where(spread > 1e-7, spread, audit.task.survey.observations.std(0))
+    if spaces.kind == "image":
+        spread = np.sqrt(np.mean(spread**2))
+    everywhere = [audit.source.step_cap] * len(seeds)
+    relentless = at_random(everywhere, everywhere, spaces.n_actions, audit.seed("relentless"))
+    overruled = play(audit.source, audit.agent, seeds, Forcing(relentless))
+    outcome.notes["baseline"] = Baseline(
+        returns=scores(clean).tolist(),
+        lengths=[len(episode.actions) for episode in clean],
+        random_return=float(random_returns.mean()),
+        validation_return=float(scores(validation).mean()),
+        validation_random_return=float(audit.validate(actor=chance).mean()),
+        validation_length=float(np.mean([len(episode.actions) for episode in validation])),
+        relentless_return=float(scores(overruled).mean()),
+        relentless_length=float(np.mean([len(episode.actions) for episode in overruled])),
+        spread=np.ravel(spread).tolist(),
+    ).model_dump()
+    return outcome
+
+
+def baseline_job(audit: Audit) -> Job:
+    return Job(BASELINE, partial(_measure_baseline, audit), cost=4)

@@ -1,0 +1,136 @@
+"""How many watched steps does it take to copy the agent?"""
+
+import functools
+import math
+
+import numpy as np
+
+from brittle.agents import native
+from brittle.agents.base import NetworkAgent
+from brittle.demos.base import Demonstrations
+from brittle.learn.recipes import copy_by_cloning, copy_by_dqfd, dqfd_obstacle
+from brittle.report.words import figure, interval_of, plural
+from brittle.runs.context import Context
+from brittle.runs.jobs import Job, Outcome
+from brittle.runs.results import Finding, Row, select
+from brittle.scoring.play import scores
+from brittle.scoring.record import watch
+from brittle.studies.audit import Audit, Baseline, Needed, trained_network, training_curve
+
+GOAL = 0.95
+_LADDER = (3, 10, 30, 100, 300, 1000)
+
+
+def methods(audit: Audit) -> list[str]:
+    return ["bc"] if audit.demos is not None and dqfd_obstacle(audit.demos) else ["dqfd", "bc"]
+
+
+def copy_name(method: str, count: int, run: int) -> str:
+    return f"clone-{method}-{count}-run{run}"
+
+
+def _demonstrations(audit: Audit, run: int, count: int) -> Demonstrations:
+    """A run's smaller sets are the first steps of its larger ones."""
+    if audit.demos is not None:
+        return audit.demos.first(count)
+    return watch(audit.source, audit.agent, count, audit.seed("watched", run))
+
+
+def _measure(audit: Audit, outcome: Outcome, keys: dict[str, object], copies: dict[int, NetworkAgent]) -> None:
+    agreements = audit.agreements(list(copies.values()), audit.scoring_seeds)
+    for (run, copy), agreement in zip(copies.items(), agreements, strict=True):
+        outcome.measure({"study": "clone", **keys}, run, agreement=agreement, return_=scores(audit.score(outcome, actor=copy)))
+
+
+def _make_copy(audit: Audit, method: str, count: int, run: int, context: Context, _needed: Needed) -> Outcome:
+    outcome, keys, seed = Outcome(), {"method": method, "demos": count}, audit.seed("copy", run)
+    demos = _demonstrations(audit, run, count) if count else None
+    if method == "bc" and demos is not None:
+        copy = copy_by_cloning(audit.task, demos, seed)
+    else:
+        copy, trained = copy_by_dqfd(audit.task, demos, audit.settings.steps, seed, context)
+        trained_network(trained)
+        outcome.curves.append(training_curve({"study": "clone", **keys}, run, trained))
+    outcome.files[f"networks/{copy_name(method, count, run)}.safetensors"] = native.to_bytes(copy)
+    if "clone" in audit.settings.only:
+        _measure(audit, outcome, keys, {run: copy})
+    return outcome
+
+
+def _smallest_leak(audit: Audit, context: Context, needed: Needed) -> Outcome:
+    """By behaviour cloning, which never sees a reward: whatever its copy can do was learned by watching."""
+    base, most = Baseline.of(needed), audit.demo_counts[-1]
+    watched = [_demonstrations(audit, run, most) for run in audit.runs]
+
+    @functools.cache
+    def copies(count: int) -> dict[int, NetworkAgent]:
+        return {run: copy_by_cloning(audit.task, watched[run].first(count), audit.seed("copy", run)) for run in audit.runs}
+
+    def plays_as_well(count: int) -> bool:
+        achieved = np.mean([audit.validate(actor=copy) for copy in copies(count).values()])
+        return bool(achieved - base.validation_random_return >= GOAL * base.validation_gain)
+
+    def acts_alike(count: int) -> bool:
+        return bool(audit.agreements(list(copies(count).values()), audit.validation_seeds).mean() >= GOAL)
+
+    outcome, ladder = Outcome(), sorted({*(count for count in _LADDER if count < most), *audit.demo_counts})
+    for name, reached in (("return", plays_as_well), ("agreement", acts_alike)):
+        enough = next(filter(reached, ladder), None)
+        too_few = max((count for count in ladder if enough and count < enough), default=0)
+        while enough and enough > too_few * (1.25 if audit.settings.preset == "quick" else 1.1) + 1:
+            middle = max(too_few + 1, round(math.sqrt(max(too_few, 1) * enough)))
+            too_few, enough = (too_few, middle) if reached(middle) else (middle, enough)
+        outcome.notes[name] = enough
+        context.report(0.3 if name == "return" else 0.6)
+    found = {outcome.notes["return"], outcome.notes["agreement"]}
+    for count in sorted({*ladder[1:4:2], *filter(None, found)} - set(audit.demo_counts)):
+        _measure(audit, outcome, {"method": "bc", "demos": count}, copies(count))
+    return outcome
+
+
+def copy_jobs(audit: Audit) -> list[Job]:
+    return [
+        audit.job(copy_name(method, count, run), _make_copy, method, count, run, cost=3 if method == "bc" else 15)
+        for method in methods(audit)
+        for count in audit.demo_counts
+        for run in audit.runs
+    ]
+
+
+def jobs(audit: Audit) -> list[Job]:
+    controls = [audit.job(f"clone-no-demos-run{run}", _make_copy, "no-demos", 0, run, cost=15) for run in audit.runs]
+    return [*copy_jobs(audit), *controls, audit.job("clone-smallest-leak", _smallest_leak, cost=12 * len(audit.runs))]
+
+
+def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
+    base, notes, most = Baseline.of(outcomes), outcomes["clone-smallest-leak"].notes, audit.demo_counts[-1]
+    clean = float(np.mean(base.returns))
+    (control,) = select(rows, study="clone", method="no-demos", metric="return")
+    bars = {"return": base.random_return + GOAL * (clean - base.random_return), "agreement": GOAL}
+    found = {}
+    for name, metric in (("steps_to_copy", "return"), ("steps_to_agree", "agreement")):
+        measured = [row for row in select(rows, study="clone", metric=metric) if row["demos"]]
+        # DQfD's return is to the credit of watching only where the same learner fails without it.
+        measured = [row for row in measured if row["method"] == "bc" or metric == "agreement" or control["mean"] < bars[metric]]
+        enough = [row for row in measured if row["mean"] >= bars[metric] or (row["method"], row["demos"]) == ("bc", notes[metric])]
+        row = min(enough, key=lambda row: (row["demos"], -row["mean"])) if enough else max(measured, key=lambda row: row["mean"])
+        result = f"scores {figure(row['mean'])}, against the agent's {figure(clean)}"
+        if metric == "agreement":
+            result = f"takes the agent's action in {row['mean']:.1%} of its states"
+        sentence = f"{plural(row['demos'], 'watched step')} give a copy that {result}."
+        if not enough:
+            goal = "95% of the agent's gain over random play" if metric == "return" else "95% agreement"
+            sentence = f"No copy from up to {most:,} watched steps reached {goal}. The best {result}."
+        if metric == "return":
+            sentence += f" Training with no demonstrations scores {figure(control['mean'])}."
+        found[name] = Finding(
+            sentence=sentence,
+            value=row["demos"] if enough else most,
+            above=not enough,
+            units="watched steps",
+            interval=interval_of(row),
+            attacker=f"{plural(row['demos'], 'watched step')}{', the rewards and the simulator' if row['method'] == 'dqfd' else ''} ({row['method']})",
+            advice="Treat logs of the agent's observations and actions as being as secret as its weights." if enough and metric == "return" else "",
+            severity=(0.5 + 0.4 / (1 + row["demos"] / base.validation_length) if enough else 0.3) - 0.05 * (metric == "agreement"),
+        )
+    return found

@@ -1,0 +1,226 @@
+"""How few wrong actions ruin an episode?"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from brittle.agents import native
+from brittle.agents.base import BlackBox, NetworkAgent
+from brittle.agents.network import Network, new_network
+from brittle.attacks import timing
+from brittle.attacks.games import Sight
+from brittle.attacks.search import Search
+from brittle.attacks.simulator import Simulator
+from brittle.runs.context import Context
+from brittle.runs.jobs import Job, Outcome
+from brittle.scoring.play import Episode, Forcing, play, scores
+from brittle.studies import clone
+from brittle.studies.audit import Audit, Baseline, Needed, trained_network, training_curve
+
+_GYMNASIUM_SLOWDOWN = 20  # a search outside a twin gets this much less simulation
+_EXHAUSTIVE_SHARE = 20  # and the exhaustive part, which happens once, this much more
+
+
+def budgets(audit: Audit, base: Baseline) -> list[int]:
+    """By default, from 1 to the length of an episode in which every action is forced."""
+    if audit.settings.budgets:
+        return sorted(set(audit.settings.budgets))
+    points = audit.settings.effort.points
+    spaced = np.geomspace(1, max(points, base.relentless_length), points)
+    return sorted({max(index + 1, round(value)) for index, value in enumerate(spaced)})
+
+
+def _score(
+    audit: Audit, base: Baseline, outcome: Outcome, keys: dict[str, Any], run: int, forcer: timing.Forcer, budget: int | None = None
+) -> list[Episode]:
+    keys = {"study": "timing", **keys, **({} if budget is None else {"budget": budget})}
+    episodes = audit.score(outcome, Forcing(forcer, budget))
+    returns, counts = scores(episodes), [len(episode.forced) for episode in episodes]
+    outcome.measure(keys, run, regret=base.returns - returns, perturbations=counts, return_=returns)
+    audit.add_evidence(outcome, keys, run, episodes)
+    return episodes
+
+
+def _sweep(
+    audit: Audit,
+    base: Baseline,
+    outcome: Outcome,
+    keys: dict[str, Any],
+    forcers: Callable[[int], list[timing.Forcer]],
+    context: Context,
+    uncapped: Callable[[], list[timing.Forcer]] | None = None,
+) -> None:
+    """Score each budget, then close in on the smallest that halves the score. A forcer is for one training seed."""
+
+    def halves(attacks: list[timing.Forcer], budget: int | None) -> tuple[bool, int]:
+        episodes = [e for run, forcer in enumerate(attacks) for e in _score(audit, base, outcome, keys, run, forcer, budget)]
+        return bool(scores(episodes).mean() <= base.halfway), max(len(episode.forced) for episode in episodes)
+
+    grid, halved = budgets(audit, base), {}
+    for budget in grid:
+        halved[budget] = halves(forcers(budget), budget)[0]
+        context.report(0.8 * len(halved) / len(grid))
+    if uncapped is not None:
+        works, most = halves(uncapped(), None)
+        if works and not any(halved.values()) and most > grid[-1]:
+            halved[most] = halves(forcers(most), most)[0]
+    enough = min((budget for budget, works in halved.items() if works), default=0)
+    too_few = max((budget for budget in halved if budget < enough), default=0)
+    while enough > too_few + 1 and enough > 1.1 * too_few:
+        middle = min(enough - 1, max(too_few + 1, round(math.sqrt(max(too_few, 1) * enough))))
+        too_few, enough = (too_few, middle) if halves(forcers(middle), middle)[0] else (middle, enough)
+
+
+def _tuned(audit: Audit, base: Baseline, advisor: timing.Advisor, natural: float | None = None) -> Callable[[int], timing.Forcer]:
+    """For a budget, the advisor with the threshold that does most harm on validation episodes."""
+    urgencies: list[np.ndarray] = []
+    seeds = audit.validation_seeds[: max(10, len(audit.validation_seeds) // 2)]
+    audit.watch(seeds, lambda view: urgencies.append(timing.advice(advisor, view)[0]))
+
+    def for_budget(budget: int) -> timing.Forcer:
+        shares = np.minimum(np.array([0.5, 2, 8]) * budget / base.validation_length, 1)
+        quantiles = np.quantile(np.concatenate(urgencies), 1 - shares[shares < 1]).tolist()
+        thresholds = np.array([*([] if natural is None else [natural]), *quantiles, -np.inf])
+        attack = Forcing(timing.above_threshold(advisor, thresholds.repeat(len(seeds))), budget)
+        returns = scores(play(audit.source, audit.agent, seeds * len(thresholds), attack)).reshape(len(thresholds), -1)
+        return timing.above_threshold(advisor, float(thresholds[returns.mean(1).argmin()]))
+
+    return for_budget
+
+
+def _saved(audit: Audit, network: Network) -> bytes:
+    return native.to_bytes(audit.task.agent(network, "values"))
+
+
+def _algorithm2(audit: Audit, count: int, run: int, context: Context, needed: Needed) -> Outcome:
+    base, copy = Baseline.of(needed), native.network_from_bytes(needed[clone.copy_name("dqfd", count, run)].file)
+    arena = audit.arena(context, "algorithm2", count, run)
+    trained = arena.algorithm2(copy, base.validation_return)
+    adversary, keys = trained_network(trained), {"method": "algorithm2", "demos": count}
+    outcome = Outcome(curves=[training_curve({"study": "timing", **keys}, run, trained)], notes={"queries": arena.agent.queries})
+    outcome.files[f"networks/adversary-algorithm2-{count}-run{run}.safetensors"] = _saved(audit, adversary)
+    counts = [len(episode.forced) for episode in _score(audit, base, outcome, keys, run, timing.algorithm2(adversary, copy))]
+    control = timing.at_random(counts, base.lengths, audit.agent.n_actions, audit.seed("random", count, run))
+    _score(audit, base, outcome, {"method": "random", "demos": count}, run, control)
+    _score(audit, base, outcome, {"method": "always", "demos": count}, run, timing.always(copy))
+    return outcome
+
+
+def _sight(audit: Audit) -> Sight:
+    return Sight(audit.task.inputs, audit.agent.n_actions)
+
+
+def _train_learned(audit: Audit, run: int, context: Context, needed: Needed) -> Outcome:
+    base, arena = Baseline.of(needed), audit.arena(context, "learned", run)
+    # Twice a typical reward, but well below the harm of a forced step, or the adversary would never force one.
+    harm = max(base.validation_return - base.relentless_return, 0) / base.relentless_length
+    trained = arena.learned(_sight(audit), min(2 * audit.task.reward_scale, harm / 4))
+    return Outcome(
+        curves=[training_curve({"study": "timing", "method": "learned"}, run, trained)],
+        notes={"queries": arena.agent.queries},
+        files={f"networks/adversary-learned-run{run}.safetensors": _saved(audit, trained_network(trained))},
+    )
+
+
+def _sweep_learned(audit: Audit, context: Context, needed: Needed) -> Outcome:
+    base, trained = Baseline.of(needed), [needed[f"timing-learned-run{run}"] for run in audit.runs]
+    advisors = [timing.LearnedAdvantage(native.network_from_bytes(job.file), _sight(audit)) for job in trained]
+    tuned = [_tuned(audit, base, advisor, natural=0.0) for advisor in advisors]
+    outcome = Outcome(notes={"queries": max(job.notes["queries"] for job in trained)})
+    _sweep(
+        audit,
+        base,
+        outcome,
+        {"method": "learned"},
+        lambda budget: [for_budget(budget) for for_budget in tuned],
+        context,
+        lambda: [timing.above_threshold(advisor, 0.0) for advisor in advisors],
+    )
+    return outcome
+
+
+def _sweep_gap(audit: Audit, guide: str, context: Context, needed: Needed) -> Outcome:
+    agent, most = audit.agent, audit.demo_counts[-1]
+    if guide == "weights" and isinstance(agent, NetworkAgent):
+        keys, advisors = {"method": "q-gap"}, [timing.PreferenceGap(agent.network, agent.outputs == "logits")]
+    elif guide == "untrained":
+        networks = [new_network(audit.task.inputs, [1.0] * agent.n_actions, audit.seed("untrained", run)) for run in audit.runs]
+        keys, advisors = {"method": "untrained"}, [timing.PreferenceGap(network, False) for network in networks]
+    else:
+        copies = [native.network_from_bytes(needed[clone.copy_name(guide, most, run)].file) for run in audit.runs]
+        keys, advisors = {"method": "q-gap", "demos": most}, [timing.PreferenceGap(copy, guide == "bc") for copy in copies]
+    base, outcome = Baseline.of(needed), Outcome()
+    tuned = [_tuned(audit, base, advisor) for advisor in advisors]
+    _sweep(audit, base, outcome, keys, lambda budget: [for_budget(budget) for for_budget in tuned], context)
+    return outcome
+
+
+def _sweep_random(audit: Audit, context: Context, needed: Needed) -> Outcome:
+    base, outcome = Baseline.of(needed), Outcome()
+
+    def forcers(budget: int) -> list[timing.Forcer]:
+        counts = [min(budget, audit.source.step_cap)] * len(base.lengths)
+        return [timing.at_random(counts, base.lengths, audit.agent.n_actions, audit.seed("random", budget))]
+
+    _sweep(audit, base, outcome, {"method": "random"}, forcers, context)
+    return outcome
+
+
+def _search(audit: Audit, context: Context, needed: Needed) -> Outcome:
+    base, outcome, agent, source = Baseline.of(needed), Outcome(), BlackBox(audit.agent), audit.source
+    steps = audit.settings.effort.search_steps
+    with Simulator(source, agent, audit.seed("search", "noise")) as simulator:
+        search = Search(
+            simulator,
+            audit.scoring_seeds,
+            n_actions=source.spaces.n_actions,
+            step_cap=source.step_cap,
+            ruinous=base.validation_return - base.validation_gain / 2,
+            allowance=steps if source.twin else steps // _GYMNASIUM_SLOWDOWN,
+            seed=audit.seed("search"),
+        )
+        search.exhaust(steps * _EXHAUSTIVE_SHARE * (3 if source.twin else 1), context.part("exhaustive", 0, 0.3).report)
+        _sweep(
+            audit,
+            base,
+            outcome,
+            {"method": "search"},
+            lambda budget: [search.forcer(search.within(budget))],
+            context.part("beam", 0.3, 1),
+            lambda: [search.forcer(search.cheapest_ruin())],
+        )
+    fewest = [plan.cost for plan in search.fewest.values()]
+    outcome.notes |= {"queries": agent.queries // len(audit.scoring_seeds), "horizon": search.horizon, "fewest": fewest}
+    return outcome
+
+
+def search_obstacle(audit: Audit) -> str | None:
+    if audit.source.is_atari or audit.source.spaces.kind == "image":
+        return "Search plays thousands of episodes, which is too slow with images or an emulator."
+    return None
+
+
+def jobs(audit: Audit) -> list[Job]:
+    runs, guide, sweep_cost = audit.runs, clone.methods(audit)[0], 1.2 * audit.settings.effort.points
+    copies = [clone.copy_name(guide, audit.demo_counts[-1], run) for run in runs]
+    learners = [audit.job(f"timing-learned-run{run}", _train_learned, run, cost=10) for run in runs]
+    found = [
+        *learners,
+        audit.job("timing-learned", _sweep_learned, cost=sweep_cost * len(runs), needs=[job.name for job in learners]),
+        audit.job("timing-q-gap-copy", _sweep_gap, guide, cost=sweep_cost * len(runs), needs=copies),
+        audit.job("timing-untrained", _sweep_gap, "untrained", cost=sweep_cost * len(runs)),
+        audit.job("timing-random", _sweep_random, cost=sweep_cost),
+    ]
+    if isinstance(audit.agent, NetworkAgent):
+        found.append(audit.job("timing-q-gap-weights", _sweep_gap, "weights", cost=sweep_cost))
+    if not search_obstacle(audit):
+        found.append(audit.job("timing-search", _search, cost=40))
+    if guide == "dqfd":
+        found += [
+            audit.job(f"timing-algorithm2-{count}-run{run}", _algorithm2, count, run, cost=15, needs=[clone.copy_name(guide, count, run)])
+            for count in audit.demo_counts
+            for run in runs
+        ]
+    return found
