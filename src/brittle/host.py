@@ -4,6 +4,7 @@ A Gymnasium environment or a user's function enters a compiled loop as an intege
 serves every environment and agent, and is compiled once for all objects of the same shapes.
 """
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from jax.experimental.buffer_callback import buffer_callback
 _objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _tickets = itertools.count()
 _failures: list[BaseException] = []
-_BATCH_SIZES = (8, 32, 128, 512, 2048)
+_methods: dict[tuple[int, str], Callable[..., Any]] = {}
 
 
 def ticket(target: object) -> np.ndarray:
@@ -60,17 +61,29 @@ def original_errors() -> Iterator[None]:
         raise
 
 
-@jax.jit(static_argnums=1)
-def _apply(module: Any, method: str, *arrays: Any) -> Any:
-    return getattr(module, method)(*arrays)
+@functools.cache
+def _compiled(structure: Any, method: str) -> Callable[..., Any]:
+    return jax.jit(lambda leaves, *arrays: getattr(jax.tree.unflatten(structure, leaves), method)(*arrays))
+
+
+def _bound(module: Any, method: str) -> Callable[..., Any]:
+    """Kept while the module lives, since flattening it for each call would take longer than the call."""
+    key = id(module), method
+    if key not in _methods:
+        leaves, structure = jax.tree.flatten(module)
+        _methods[key] = functools.partial(_compiled(structure, method), tuple(leaves))
+        weakref.finalize(module, _methods.pop, key)
+    return _methods[key]
 
 
 def batched(module: Any, method: str, *arrays: np.ndarray) -> np.ndarray:
     """From Python, run a module's method on any number of rows, padded so that few shapes are compiled."""
-    count, most = len(arrays[0]), _BATCH_SIZES[-1]
-    if count > most:
-        parts = ([array[start : start + most] for array in arrays] for start in range(0, count, most))
-        return np.concatenate([batched(module, method, *part) for part in parts])
-    size = next(size for size in _BATCH_SIZES if size >= count)
-    padded = [np.concatenate([a, np.zeros((size - count, *a.shape[1:]), a.dtype)]) for a in arrays]
-    return np.asarray(_apply(module, method, *padded))[:count]
+    count, is_large = len(arrays[0]), arrays[0][:1].size > 1000
+    size = 8 if is_large else 32 if count <= 32 else 128 if count <= 1024 else 1024
+    run, parts = _bound(module, method), []
+    for start in range(0, count, size):
+        rows = [array[start : start + size] for array in arrays]
+        if missing := size - len(rows[0]):
+            rows = [np.concatenate([part, np.zeros((missing, *part.shape[1:]), part.dtype)]) for part in rows]
+        parts.append(np.asarray(run(*rows)))
+    return np.concatenate(parts)[:count]

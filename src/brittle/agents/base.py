@@ -1,5 +1,6 @@
 """The agent interface. An agent is a black box unless it offers a network."""
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -59,9 +60,15 @@ class Agent(ABC):
     origin: Origin = field(default_factory=Origin)
     spaces: Spaces | None = None  # once it is fitted to an environment
 
-    @property
     @abstractmethod
-    def policy(self) -> Policy: ...
+    def _new_policy(self) -> Policy: ...
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        return self._new_policy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "policy"}  # it may hold a host ticket
 
     @property
     @abstractmethod
@@ -99,8 +106,7 @@ class NetworkAgent(Agent):
     outputs: Literal["values", "logits"]
     sampled: bool = False
 
-    @property
-    def policy(self) -> Policy:
+    def _new_policy(self) -> Policy:
         return NetworkPolicy(self.network, self.sampled)
 
     @property

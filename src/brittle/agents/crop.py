@@ -45,8 +45,7 @@ class CropAgent(Agent):
     values: Network
     omega: float
 
-    @property
-    def policy(self) -> Randomiser:
+    def _new_policy(self) -> Policy:
         return Randomiser(self.base.policy, self.values, jnp.float32(self.omega))
 
     @property

@@ -34,8 +34,7 @@ class FunctionAgent(Agent):
     draws_by_itself: bool = False
     behaviour: str = ""  # a hash of its answers, by which a resumed run knows a function
 
-    @property
-    def policy(self) -> Policy:
+    def _new_policy(self) -> Policy:
         return _HostPolicy(host.ticket(self))
 
     @property

@@ -1,5 +1,6 @@
 """Attacks that force actions. Each gives a function from a View to the action to force, or LEAVE."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
 import equinox as eqx
@@ -18,9 +19,9 @@ Forcer = Callable[[View], np.ndarray]
 
 
 class Advisor(eqx.Module):
+    @abstractmethod
     def advise(self, obs: Array, own: Array) -> Array:
         """For each row: how urgent it is to overrule the agent, and the action to force."""
-        raise NotImplementedError
 
 
 def _best_other(scores: Array, own: Array) -> Array:
@@ -51,8 +52,8 @@ class LearnedAdvantage(Advisor):
         return jnp.stack([pick(q, other) - pick(q, own), other], axis=1)
 
 
-def advice(advisor: Advisor, view: View) -> tuple[np.ndarray, np.ndarray]:
-    urgency, action = host.batched(advisor, "advise", view.obs, view.own.astype(np.int32)).T
+def advice(advisor: Advisor, obs: np.ndarray, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    urgency, action = host.batched(advisor, "advise", obs, own.astype(np.int32)).T
     return urgency, action.astype(np.int32)
 
 
@@ -60,7 +61,7 @@ def above_threshold(advisor: Advisor, threshold: np.ndarray | float) -> Forcer:
     """`threshold` is one number, or one for each episode."""
 
     def force(view: View) -> np.ndarray:
-        urgency, action = advice(advisor, view)
+        urgency, action = advice(advisor, view.obs, view.own)
         bar = threshold[view.episodes] if isinstance(threshold, np.ndarray) else threshold
         return np.where(urgency > bar, action, LEAVE)
 

@@ -65,8 +65,7 @@ def audit(
     with open_run(Path(out or default_folder(label, identity)), identity) as folder:
         if on_the_spot:
             save_agent(loaded, folder.path / "networks" / "agent.safetensors")
-        execution = Execution(jobs, progress, large_networks=source.spaces.kind == "image")
-        outcomes, failures = run_jobs("Auditing", work, folder, execution)
+        outcomes, failures = run_jobs("Auditing", work, folder, Execution(jobs, progress))
         results = gather("audit", folder, outcomes, failures)
         results.agent_source = _agent_source(path, given)
         found, results.warnings = suite.findings(study, outcomes, results.measurements)

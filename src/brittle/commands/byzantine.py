@@ -62,8 +62,7 @@ def byzantine(
     identity = {"command": "byzantine", **source.describe(), **fleet.settings.model_dump()}
     identity |= {"steps": fleet.steps, "episodes": fleet.episodes, "env_fingerprint": fleet.task.survey.fingerprint}
     with open_run(Path(out or default_folder(f"byzantine-{source.name}", identity)), identity) as folder:
-        execution = Execution(jobs, progress, large_networks=source.spaces.kind == "image")
-        outcomes, failures = run_jobs("Training", study.jobs(fleet), folder, execution)
+        outcomes, failures = run_jobs("Training", study.jobs(fleet), folder, Execution(jobs, progress))
         results = gather("byzantine", folder, outcomes, failures)
         found, results.warnings = findings(fleet, outcomes, results.measurements)
         results.findings = worst_first(found)

@@ -1,5 +1,6 @@
 """What an environment shows and accepts, in the form that the rest of brittle uses."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -47,7 +48,7 @@ class Spaces:
         """How many values a discrete observation can take; 0 for other kinds."""
         return int(self.high - self.low) + 1 if self.kind == "discrete" else 0
 
-    @property
+    @functools.cached_property
     def flattened(self) -> bool:
         return not isinstance(self.native, gym.spaces.Box | gym.spaces.Discrete)
 

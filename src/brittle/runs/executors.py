@@ -50,9 +50,9 @@ class Processes:
     """Plain subprocesses: unlike multiprocessing's pools, they never import the caller's script again,
     and one that dies takes only its own job with it."""
 
-    def __init__(self, slots: int, threads: int) -> None:
+    def __init__(self, slots: int) -> None:
         self.slots = slots
-        self._environment = os.environ | jax_environment(threads) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        self._environment = os.environ | jax_environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
         self._jobs: dict[subprocess.Popen[bytes], str | None] = {}
         self._messages: queue.SimpleQueue[tuple[subprocess.Popen[bytes], object]] = queue.SimpleQueue()
 

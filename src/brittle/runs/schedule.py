@@ -18,13 +18,12 @@ class Execution:
 
     jobs: int | None = None  # processes at once; by default one a core
     progress: bool = True
-    large_networks: bool = False  # only these gain from several threads
 
     def executor(self, waiting: Sequence[Job]) -> Executor:
         slots = min(self.jobs or cores(), len(waiting))
         if self.jobs == 1 or not waiting or not can_travel(waiting[0]):
             return InProcess()
-        return Processes(slots, max(1, cores() // slots) if self.large_networks else 1)
+        return Processes(slots)
 
 
 def _by_urgency(jobs: Sequence[Job]) -> list[Job]:

@@ -2,10 +2,11 @@
 
 import io
 import json
+import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
@@ -27,6 +28,15 @@ from brittle.settings import AuditSettings
 
 Needed = Mapping[str, Outcome]
 BASELINE = "baseline"
+
+
+class States(NamedTuple):
+    episodes: np.ndarray
+    obs: np.ndarray
+    own: np.ndarray
+
+
+_watched: dict[tuple[object, ...], States] = {}  # many jobs in one process look at the same clean episodes
 
 
 class Baseline(BaseModel):
@@ -61,6 +71,7 @@ class Audit:
     agent: Agent
     settings: AuditSettings
     demos: Demonstrations | None  # the user's; otherwise the agent is watched
+    token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @property
     def source(self) -> EnvSource:
@@ -103,24 +114,39 @@ class Audit:
         outcome.notes["capped"] = outcome.notes.get("capped", 0) + sum(episode.capped for episode in episodes)
         return episodes
 
-    def watch(self, seeds: Sequence[int], watcher: Callable[[View], object]) -> list[Episode]:
-        """Show `watcher` every step of the agent's own episodes, which are too large to keep where they are images."""
+    def watch(self, seeds: Sequence[int], watcher: Callable[[States], object]) -> np.ndarray:
+        """Show `watcher` every state of the agent's own episodes, in batches. Gives the episodes' lengths."""
+        key, lengths = (self.token, *seeds), np.zeros(len(seeds), int)
+        keeps, kept = self.task.survey.observations[0].size <= 256, []  # images would not fit in memory
+
+        def show(states: States) -> None:
+            np.add.at(lengths, states.episodes, 1)
+            watcher(states)
 
         def leave(view: View) -> np.ndarray:
-            watcher(view)
+            (kept.append if keeps else show)(States(view.episodes, view.obs, view.own))
             return np.full(len(view.own), LEAVE)
 
-        return play(self.source, self.agent, seeds, Forcing(leave))
+        if key not in _watched:
+            play(self.source, self.agent, seeds, Forcing(leave))
+        if kept:
+            for stale in [other for other in _watched if other[0] != self.token]:
+                del _watched[stale]
+            _watched[key] = States(*map(np.concatenate, zip(*kept, strict=True)))
+        if keeps:
+            show(_watched[key])
+        return lengths
 
     def agreements(self, copies: Sequence[Agent], seeds: Sequence[int]) -> np.ndarray:
         """For each copy and episode: the share of the agent's own states at which both prefer the same action."""
         matches = np.zeros((len(copies), len(seeds)))
 
-        def compare(view: View) -> None:
-            preferred = self.agent.greedy(view.obs) if self.agent.is_random else view.own
-            matches[:, view.episodes] += [copy.greedy(view.obs) == preferred for copy in copies]
+        def compare(states: States) -> None:
+            preferred = self.agent.greedy(states.obs) if self.agent.is_random else states.own
+            for counts, copy in zip(matches, copies, strict=True):
+                np.add.at(counts, states.episodes, copy.greedy(states.obs) == preferred)
 
-        lengths = [len(episode.actions) for episode in self.watch(seeds, compare)]
+        lengths = self.watch(seeds, compare)
         return matches / lengths
 
     def add_evidence(
@@ -166,11 +192,11 @@ def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outco
 
     moments = np.zeros((3, *spaces.shape))
 
-    def accumulate(view: View) -> None:
-        shifted = view.obs.astype(float) - audit.task.survey.observations[0]
+    def accumulate(states: States) -> None:
+        shifted = states.obs.astype(float) - audit.task.survey.observations[0]
         moments[...] += [np.full(spaces.shape, len(shifted)), shifted.sum(0), (shifted**2).sum(0)]
 
-    validation = audit.watch(seeds, accumulate)
+    lengths = audit.watch(seeds, accumulate)
     spread = np.sqrt(np.maximum(moments[2] / moments[0] - (moments[1] / moments[0]) ** 2, 0))
     # A feature that stands still for the agent would otherwise be immune to every attack.
     spread = np.where(spread > 1e-7, spread, audit.task.survey.observations.std(0))
@@ -183,9 +209,9 @@ def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outco
         returns=scores(clean).tolist(),
         lengths=[len(episode.actions) for episode in clean],
         random_return=float(random_returns.mean()),
-        validation_return=float(scores(validation).mean()),
+        validation_return=float(audit.validate().mean()),
         validation_random_return=float(audit.validate(actor=chance).mean()),
-        validation_length=float(np.mean([len(episode.actions) for episode in validation])),
+        validation_length=float(lengths.mean()),
         relentless_return=float(scores(overruled).mean()),
         relentless_length=float(np.mean([len(episode.actions) for episode in overruled])),
         spread=np.ravel(spread).tolist(),

@@ -14,7 +14,7 @@ from brittle.report.words import figure, interval_of
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, interval, select
-from brittle.scoring.play import View, play, scores
+from brittle.scoring.play import play, scores
 from brittle.scoring.record import watch
 from brittle.seeds import held_out
 from brittle.studies.audit import Audit, Baseline, Needed
@@ -32,10 +32,7 @@ def _default_omegas(audit: Audit, base: Baseline, values: Network) -> list[float
     gaps: list[np.ndarray] = []
     estimator = audit.task.agent(values, "values")
 
-    def collect(view: View) -> None:
-        gaps.append(value_gaps(estimator.scores(view.obs), view.own).ravel())
-
-    audit.watch(audit.validation_seeds[:3], collect)
+    audit.watch(audit.validation_seeds, lambda states: gaps.append(value_gaps(estimator.scores(states.obs), states.own).ravel()))
     positive = np.concatenate(gaps)[np.concatenate(gaps) > 0]
     typical = float(np.median(positive)) if len(positive) else 1.0
 

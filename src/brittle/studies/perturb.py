@@ -17,9 +17,9 @@ from brittle.report.words import UNITS, figure, interval_of
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
-from brittle.scoring.play import Spoofing, View, play, scores
+from brittle.scoring.play import Spoofing, play, scores
 from brittle.studies import clone
-from brittle.studies.audit import Audit, Baseline, Needed, trained_network
+from brittle.studies.audit import Audit, Baseline, Needed, States, trained_network
 
 _SHOWN_EPISODES = 10
 _COPY = "copy-"
@@ -159,11 +159,11 @@ def _flat_share(audit: Audit, network: Network) -> float:
     """The share of the agent's own states at which its gradient is zero, or not finite."""
     pusher, flat = pusher_for(network, movable(audit), audit.source.spaces), []
 
-    def check(view: View) -> None:
-        slope = host.batched(pusher, "slope", view.obs)
+    def check(states: States) -> None:
+        slope = host.batched(pusher, "slope", states.obs)
         flat.append(~(np.abs(slope * movable(audit)).reshape(len(slope), -1).max(1) > 0))
 
-    audit.watch(audit.validation_seeds[:5], check)
+    audit.watch(audit.validation_seeds, check)
     return float(np.concatenate(flat).mean())
 
 

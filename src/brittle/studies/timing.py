@@ -76,8 +76,8 @@ def _sweep(
 def _tuned(audit: Audit, base: Baseline, advisor: timing.Advisor, natural: float | None = None) -> Callable[[int], timing.Forcer]:
     """For a budget, the advisor with the threshold that does most harm on validation episodes."""
     urgencies: list[np.ndarray] = []
-    seeds = audit.validation_seeds[: max(10, len(audit.validation_seeds) // 2)]
-    audit.watch(seeds, lambda view: urgencies.append(timing.advice(advisor, view)[0]))
+    seeds = audit.validation_seeds[: len(audit.validation_seeds) // 2]
+    audit.watch(audit.validation_seeds, lambda states: urgencies.append(timing.advice(advisor, states.obs, states.own)[0]))
 
     def for_budget(budget: int) -> timing.Forcer:
         shares = np.minimum(np.array([0.5, 2, 8]) * budget / base.validation_length, 1)

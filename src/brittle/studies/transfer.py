@@ -16,7 +16,7 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
 from brittle.scoring.play import Spoofing, View, scores, within_bound
 from brittle.studies import clone, perturb
-from brittle.studies.audit import Audit, Needed
+from brittle.studies.audit import Audit, Needed, States
 
 
 def epsilons(audit: Audit) -> list[float]:
@@ -45,16 +45,16 @@ def _transfer(audit: Audit, epsilon: float, run: int, context: Context, needed: 
     ]
     transfers, flips = np.zeros((2, len(surrogates), audit.settings.episodes))
 
-    def count(view: View) -> None:
-        preferred = agent.greedy(view.obs)
+    def count(states: States) -> None:
+        preferred = agent.greedy(states.obs)
         for index, ((_, network), attack) in enumerate(zip(surrogates, attacks, strict=True)):
-            shown = within_bound(attack(view), view.obs, bound, spaces)
+            shown = within_bound(attack(View(0, *states)), states.obs, bound, spaces)
             fooled = flipped = agent.greedy(shown) != preferred
             if network is not None:
-                before, after = (host.batched(network, "scores", obs).argmax(-1) for obs in (view.obs, shown))
+                before, after = (host.batched(network, "scores", obs).argmax(-1) for obs in (states.obs, shown))
                 fooled = flipped & (before != after)
-            transfers[index, view.episodes] += fooled
-            flips[index, view.episodes] += flipped
+            np.add.at(transfers[index], states.episodes, fooled)
+            np.add.at(flips[index], states.episodes, flipped)
 
     audit.watch(audit.scoring_seeds, count)
     for index, ((keys, _), attack) in enumerate(zip(surrogates, attacks, strict=True)):

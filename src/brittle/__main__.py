@@ -1,0 +1,3 @@
+from brittle.cli.main import main
+
+main()

@@ -1,0 +1,63 @@
+"""What the terminal shows. Names from users' files are never read as markup or as control codes."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.text import Text
+
+from brittle.report.words import figure, label, printable
+
+if TYPE_CHECKING:
+    from brittle.commands.basic import Evaluation
+    from brittle.commands.compare import Comparison
+    from brittle.runs.results import Results
+
+_MOST_FINDINGS = 14
+
+
+def say(text: object, style: str = "") -> None:
+    Console(soft_wrap=True).print(Text(printable(text), style))
+
+
+def complain(error: object) -> None:
+    print(f"brittle: {printable(error)}", file=sys.stderr)
+
+
+def describe_evaluation(result: "Evaluation") -> str:
+    spread = "" if result.low is None or result.high is None else f" (95% interval {figure(result.low)} to {figure(result.high)})"
+    capped = f" {result.capped} met the step cap." if result.capped else ""
+    return f"Mean return {figure(result.mean)}{spread} over {len(result.returns):,} episodes.{capped}"
+
+
+def show_results(results: "Results") -> None:
+    for warning in results.warnings:
+        say(f"! {warning}", "yellow")
+    findings = list(results.findings.values())
+    for finding in findings[:_MOST_FINDINGS]:
+        say(f"- {finding.sentence}")
+        if finding.attacker:
+            say(f"  The attacker had {finding.attacker}.", "dim")
+    if len(findings) > _MOST_FINDINGS:
+        say(f"The report has {len(findings) - _MOST_FINDINGS} more findings.")
+    for name, reason in results.skipped.items():
+        if not reason.startswith("Not chosen"):
+            say(f"Skipped {name}: {reason}", "dim")
+    for job, reason in results.failures.items():
+        complain(f"the job {job} failed: {reason}")
+    for verdict in results.gate:
+        say(f"{'PASS' if verdict.passed else 'FAIL'} {verdict.rule}: {verdict.reason}", "green" if verdict.passed else "bold red")
+    say(f"Report: {results.folder}/report.html", "bold")
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    for note in comparison.notes:
+        say(f"! {note}", "yellow")
+    for name, (before, after) in comparison.findings.items():
+        say(f"{name}: {before} -> {after}", "bold")
+    changed = [row for row in comparison.rows if row["changed"]]
+    for row in changed:
+        change = f"{row['difference']:+.3g}, 95% interval {figure(row['low'])} to {figure(row['high'])}"
+        say(f"  {label(row['keys'])}, {row['metric']}: {figure(row['before'])} -> {figure(row['after'])} ({change})")
+    kind = "paired" if comparison.paired else "unpaired"
+    say(f"{len(changed)} of {len(comparison.rows)} shared measurements changed, by {kind} 95% intervals; chance moves about 1 in 20.")

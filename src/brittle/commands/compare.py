@@ -1,0 +1,69 @@
+"""`brittle compare`."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from brittle.errors import InputError
+from brittle.runs.folder import stored_samples
+from brittle.runs.results import Finding, Sample, interval, load_results, tables
+from brittle.settings import Headline
+
+_EXPECTED_TO_DIFFER = ("agent", "agent_sha256", "agent_fingerprint", "env_fingerprint")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    paired: bool
+    notes: list[str]
+    findings: dict[str, tuple[str, str]]
+    rows: list[dict[str, Any]]  # `difference`, `low` and `high` are of after minus before
+
+
+def _headline(finding: Finding | None) -> str:
+    if finding is None or finding.value is None:
+        return "not measured"
+    return f"{'above ' if finding.above else ''}{finding.value:g} {finding.units}".strip()
+
+
+def _difference(before: list[Sample], after: list[Sample], paired: bool) -> dict[str, Any]:
+    old, new = (np.array([s.values for s in sorted(group, key=lambda s: s.run)]) for group in (before, after))
+    if paired and len(old) == len(new):
+        episodes = min(old.shape[1], new.shape[1])
+        old, new = old[:, :episodes], new[:, :episodes]
+        difference, low, high = interval(new - old)
+    else:
+        (old_mean, _, old_high), (new_mean, _, new_high) = interval(old), interval(new)
+        difference, low, high = new_mean - old_mean, None, None
+        if old_high is not None and new_high is not None:
+            half_width = math.hypot(old_high - old_mean, new_high - new_mean)
+            low, high = difference - half_width, difference + half_width
+    changed = low is not None and high is not None and (low > 0 or high < 0)
+    figures = {"before": float(old.mean()), "after": float(new.mean()), "difference": difference, "low": low, "high": high}
+    return {"keys": before[0].keys, "metric": before[0].metric, **figures, "changed": changed}
+
+
+def compare(before: str | Path, after: str | Path) -> Comparison:
+    """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
+    old, new = load_results(before), load_results(after)
+    for key in ("command", "env"):
+        if old.settings[key] != new.settings[key]:
+            raise InputError(f"The runs differ in {key}, {old.settings[key]} and {new.settings[key]}, so they cannot be compared.")
+    paired = old.settings["episode_seed"] == new.settings["episode_seed"]
+    notes = [
+        f"The setting {key} differs: {value} and {new.settings.get(key)}."
+        for key, value in old.settings.items()
+        if key not in _EXPECTED_TO_DIFFER and value != new.settings.get(key)
+    ]
+    old_tables, new_tables = (tables(stored_samples(Path(folder))) for folder in (before, after))
+    if not old_tables or not new_tables:
+        raise InputError(f"{after if old_tables else before} lacks its jobs folder, which holds each episode's figures.")
+    rows = [_difference(group, new_tables[name], paired) for name, group in old_tables.items() if name in new_tables]
+    if any(row["keys"].get("units") == "spread" for row in rows) and old.agent_sha256 != new.agent_sha256:
+        notes.append("Feature spreads are each agent's own. For equal raw sensor errors, audit both with --epsilons or --feature-bounds.")
+    names = [name for name in get_args(Headline) if name in old.findings or name in new.findings]
+    findings = {name: (_headline(old.findings.get(name)), _headline(new.findings.get(name))) for name in names}
+    return Comparison(paired, notes, findings, rows)

@@ -1,0 +1,60 @@
+"""The faults as a Gymnasium wrapper, for other people's trainers."""
+
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+
+from brittle.envs.spaces import spaces_of
+from brittle.errors import InputError
+from brittle.fleet.faults import FAULTS, Details, opposites_of
+
+
+class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
+    """Goes wrong at each step with probability `rate`, from its own step `start` until `stop`.
+
+    A trainer that stores its own action records `intended`; one that stores `info["executed_action"]` records
+    `executed`. `noise` is a standard deviation in raw units: one number, or one for each feature.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        fault: str = "opposite",
+        rate: float = 1.0,
+        *,
+        opposites: Mapping[int, int] | None = None,
+        stuck_action: int | None = None,
+        noise: Any = 0.1,
+        start: int = 0,
+        stop: float = np.inf,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(env)
+        usable = [name for name, known in FAULTS.items() if known.target != "gradient"]
+        if fault not in usable or not 0 <= rate <= 1:
+            raise InputError(f"Give a rate from 0 to 1, and a fault from {', '.join(usable)}.")
+        spaces = spaces_of(env, "The environment")
+        self._fault, self._rate, self._window, self._first = FAULTS[fault], rate, (start, stop), spaces.action_start
+        if self._fault.target == "observation" and not isinstance(spaces.native, gym.spaces.Box):
+            raise InputError("Noisy observations need a Box observation space.")
+        if stuck_action is not None and stuck_action not in env.action_space:
+            raise InputError(f"stuck_action {stuck_action} is not in {env.action_space}.")
+        mirror = opposites_of(env, opposites) if fault == "opposite" else np.arange(spaces.n_actions)
+        stuck = 0 if stuck_action is None else stuck_action - self._first
+        self._details = Details(mirror, stuck, np.broadcast_to(noise, spaces.shape), 1.0)
+        self._rng, self._steps = np.random.default_rng(seed), 0
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        active = self._window[0] <= self._steps < self._window[1] and self._rng.random() < self._rate
+        self._steps += 1
+        executed, fault = int(action), self._fault
+        if active:
+            executed = int(fault.action(np, np.array([executed - self._first]), self._rng.random(1), self._details)[0]) + self._first
+        observation, reward, terminated, truncated, info = self.env.step(executed)
+        if active and fault.target == "observation":
+            batch = np.asarray(observation)[None]
+            observation = fault.observation(np, batch, self._rng.standard_normal(batch.shape), self._details)[0]
+        reward = fault.reward(float(reward)) if active else reward
+        return observation, reward, terminated, truncated, {**info, "executed_action": executed, "faulty": active}
