@@ -78,7 +78,9 @@ class FunctionAgent(Agent):
                 raise InputError(f"The agent {name} gave a score that is NaN.")
             return answer.argmax(1)
         if not (valid := np.isin(answer, actions)).all():
-            raise InputError(f"The agent {name} chose {answer[~valid][0]}, but the actions are {actions[0]} to {actions[-1]}.")
+            raise InputError(
+                f"The agent {name} chose {answer[~valid][0]}, but the actions are {actions[0]} to {actions[-1]}."
+            )
         return answer.ravel().astype(np.int32) - self.action_start
 
 

@@ -99,7 +99,9 @@ def _read_file(path: Path, source: EnvSource | None, options: LoadOptions) -> Ag
             raise InputError(f"{path} carries its own preprocessing. Leave out --vecnormalize.")
         return native.from_bytes(data)
     if data.startswith((b"PK", b"\x80")):
-        return agent_from_state_dict(read_torch(data), options.activation, _foreign_statistics(path, options), ordered=True)
+        return agent_from_state_dict(
+            read_torch(data), options.activation, _foreign_statistics(path, options), ordered=True
+        )
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
         (source, probes), statistics = _need_env(source, path.name), _foreign_statistics(path, options)
         function = read_onnx(path, source.spaces, probes, options.output)
@@ -152,7 +154,9 @@ def read_agent(given: Any, source: EnvSource | None, options: LoadOptions) -> Ag
                 raise InputError(f"{path} has weights that are NaN.")
             if agent.scores(np.zeros((1, *agent.obs_shape), np.float32)).shape[1] != agent.n_actions:
                 raise InputError(f"{path} is corrupt: its network does not score its {agent.n_actions} actions.")
-    return replace(agent, origin=replace(agent.origin, name=path.name, sha256=hashlib.sha256(path.read_bytes()).hexdigest()))
+    return replace(
+        agent, origin=replace(agent.origin, name=path.name, sha256=hashlib.sha256(path.read_bytes()).hexdigest())
+    )
 
 
 def fit(agent: Agent, source: EnvSource) -> tuple[Agent, EnvSource]:

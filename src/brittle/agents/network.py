@@ -49,7 +49,7 @@ class Inputs(eqx.Module):
 
     def __call__(self, obs: Array) -> Array:
         if self.n_states:
-            return jax.nn.one_hot(obs.reshape(len(obs)) - self.offset, self.n_states)
+            return jax.nn.one_hot((obs.reshape(len(obs)) - self.offset).astype(jnp.int32), self.n_states)
         x = obs.astype(jnp.float32)
         if not self.image:
             x = x.reshape(len(x), -1)
@@ -94,7 +94,9 @@ def standardising(spaces: Spaces, observations: np.ndarray, wider: np.ndarray | 
 
 def convolve(x: Array, weight: Array, stride: int) -> Array:
     if jax.default_backend() != "cpu":
-        return jax.lax.conv_general_dilated(x, weight, (stride,) * 2, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        return jax.lax.conv_general_dilated(
+            x, weight, (stride,) * 2, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
     # On a CPU, XLA's convolution gradient is ten times slower inside a loop than patches and a matrix product.
     size, _, channels, filters = weight.shape
     tops, lefts = (np.arange(0, extent - size + 1, stride) for extent in x.shape[1:3])

@@ -36,15 +36,23 @@ class OnnxFunction:
         if len(inputs) != 1:
             raise InputError(f"The model takes {len(inputs)} inputs; brittle needs one. Wrap it in a Python function.")
         shape, kind = inputs[0].shape, inputs[0].type.removeprefix("tensor(").removesuffix(")")
-        layouts = [obs, obs[:, None], *([obs.transpose(0, 3, 1, 2), obs.transpose(0, 2, 3, 1)] if obs.ndim == 4 else [])]
+        layouts = [
+            obs,
+            obs[:, None],
+            *([obs.transpose(0, 3, 1, 2), obs.transpose(0, 2, 3, 1)] if obs.ndim == 4 else []),
+        ]
         for batched in (True, False):
             wanted = shape[batched:]
             for layout in layouts:
                 sizes = layout.shape[1:]
-                if len(sizes) == len(wanted) and all(not isinstance(w, int) or w == s for w, s in zip(wanted, sizes, strict=True)):
+                if len(sizes) == len(wanted) and all(
+                    not isinstance(w, int) or w == s for w, s in zip(wanted, sizes, strict=True)
+                ):
                     size = 0 if not batched else shape[0] if isinstance(shape[0], int) else None
                     return layout.astype(_DTYPES.get(kind, kind)), size
-        raise InputError(f"The model takes the shape {shape}, but the environment's observations have {obs.shape[1:]}. Check --env.")
+        raise InputError(
+            f"The model takes the shape {shape}, but the environment's observations have {obs.shape[1:]}. Check --env."
+        )
 
     def run(self, obs: np.ndarray, output: str) -> np.ndarray:
         rows, size = self.input_for(obs)
@@ -78,7 +86,9 @@ def read_onnx(path: Path, spaces: Spaces, probes: np.ndarray, output: str | None
         (repeatable if np.array_equal(answer, function.run(probes, name)) else random)[name] = choices
     usable = repeatable or random
     if not usable:
-        raise InputError(f"No output of the model ({', '.join(names)}) holds an action or {spaces.n_actions} scores. Check --env.")
+        raise InputError(
+            f"No output of the model ({', '.join(names)}) holds an action or {spaces.n_actions} scores. Check --env."
+        )
     function.output = next(iter(usable))
     if any(not np.array_equal(choices, usable[function.output]) for choices in usable.values()):
         raise InputError(f"The outputs {', '.join(usable)} give different actions. Name the right one with --output.")

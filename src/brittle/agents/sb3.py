@@ -19,8 +19,16 @@ from brittle.envs.spaces import channels_first, channels_last_shape
 from brittle.errors import InputError
 
 _STANDARD_POLICIES = ("stable_baselines3.", "sb3_contrib.qrdqn.", "sb3_contrib.trpo.")
-_STANDARD_EXTRACTORS = r"<class 'stable_baselines3\.common\.torch_layers\.(FlattenExtractor|NatureCNN|CombinedExtractor)'>"
-_NOT_USED_TO_ACT = ("q_net_target.", "quantile_net_target.", "value_net.", "mlp_extractor.value_net.", "vf_features_extractor.")
+_STANDARD_EXTRACTORS = (
+    r"<class 'stable_baselines3\.common\.torch_layers\.(FlattenExtractor|NatureCNN|CombinedExtractor)'>"
+)
+_NOT_USED_TO_ACT = (
+    "q_net_target.",
+    "quantile_net_target.",
+    "value_net.",
+    "mlp_extractor.value_net.",
+    "vf_features_extractor.",
+)
 _NATURE_STRIDES = (4, 2, 1)
 
 
@@ -40,7 +48,9 @@ def _holds_pixels(space: dict[str, Any]) -> bool:
 class SavedModel:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         if "parameter_list" in archive.namelist():
-            raise InputError(f"This agent was saved by Stable Baselines 2 (TensorFlow), not Stable-Baselines3. {WAY_OUT}")
+            raise InputError(
+                f"This agent was saved by Stable Baselines 2 (TensorFlow), not Stable-Baselines3. {WAY_OUT}"
+            )
         self._data = json.loads(archive.read("data"))
         self._options = self._data.get("policy_kwargs") or {}
         if (kind := _space_type(self._data["action_space"])) != "Discrete":
@@ -75,7 +85,10 @@ class SavedModel:
 
     def _layers(self) -> list[Layer]:
         """The layers that act. Every other weight must be one that acting never uses."""
-        unread, activation = {n: w for n, w in self._weights.items() if not n.startswith(_NOT_USED_TO_ACT)}, self._activation()
+        unread, activation = (
+            {n: w for n, w in self._weights.items() if not n.startswith(_NOT_USED_TO_ACT)},
+            self._activation(),
+        )
 
         def pop(name: str) -> tuple[np.ndarray, np.ndarray]:
             return unread.pop(f"{name}.weight"), unread.pop(f"{name}.bias")
@@ -88,16 +101,24 @@ class SavedModel:
 
         extractor = f"{self._q_prefix}.features_extractor" if self._q_prefix else "features_extractor"
         if any(name.startswith("pi_features_extractor.") for name in unread):
-            unread, extractor = {n: w for n, w in unread.items() if not n.startswith(extractor)}, "pi_features_extractor"
+            unread, extractor = (
+                {n: w for n, w in unread.items() if not n.startswith(extractor)},
+                "pi_features_extractor",
+            )
         layers = [
-            Layer(jnp.asarray(weight.transpose(2, 3, 1, 0), jnp.float32), jnp.asarray(bias, jnp.float32), "relu", stride)
+            Layer(
+                jnp.asarray(weight.transpose(2, 3, 1, 0), jnp.float32), jnp.asarray(bias, jnp.float32), "relu", stride
+            )
             for (weight, bias), stride in zip(sequence(f"{extractor}.cnn"), _NATURE_STRIDES, strict=False)
         ]
         layers += [dense_layer(*pair, "relu") for pair in sequence(f"{extractor}.linear")]
         if self._q_prefix:
             *hidden, last = sequence(f"{self._q_prefix}.{self._q_prefix}")
         else:
-            hidden, last = sequence("mlp_extractor.shared_net") + sequence("mlp_extractor.policy_net"), pop("action_net")
+            hidden, last = (
+                sequence("mlp_extractor.shared_net") + sequence("mlp_extractor.policy_net"),
+                pop("action_net"),
+            )
         if unread:
             raise _cannot_rebuild(f"the weights {next(iter(unread))}")
         return [*layers, *(dense_layer(*pair, activation) for pair in hidden), dense_layer(*last, "identity")]
@@ -118,7 +139,9 @@ class SavedModel:
             return make_inputs(features, scale=scale, image=image), shape
         statistics.check(shape)
         columns = (statistics.mean, statistics.deviation, statistics.clip)
-        return make_inputs(features, *(c.transpose(1, 2, 0) if image else c.ravel() for c in columns), image=image), shape
+        return make_inputs(
+            features, *(c.transpose(1, 2, 0) if image else c.ravel() for c in columns), image=image
+        ), shape
 
     def agent(self, statistics: Statistics | None) -> NetworkAgent:
         self._check_classes()

@@ -25,7 +25,9 @@ def without_compile_prefixes(weights: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_state_dict(content: Any) -> bool:
-    return isinstance(content, dict) and any(str(name).endswith("weight") and np.ndim(content[name]) for name in content)
+    return isinstance(content, dict) and any(
+        str(name).endswith("weight") and np.ndim(content[name]) for name in content
+    )
 
 
 def _acting_weights(content: Any) -> dict[str, np.ndarray]:
@@ -33,7 +35,9 @@ def _acting_weights(content: Any) -> dict[str, np.ndarray]:
         inner = content.items() if isinstance(content, dict) else ()
         found = [part for name, part in inner if _is_state_dict(part) and not _NOT_USED_TO_ACT.search(str(name))]
         if len(found) != 1:
-            raise InputError(f"The file holds {len(found)} state dicts that could act, and brittle needs one. {WAY_OUT}")
+            raise InputError(
+                f"The file holds {len(found)} state dicts that could act, and brittle needs one. {WAY_OUT}"
+            )
         content = found[0]
     weights = without_compile_prefixes(content)
     acting = {name: w for name, w in weights.items() if not _NOT_USED_TO_ACT.search(name.lower())} or weights
@@ -67,7 +71,9 @@ def agent_from_state_dict(
             f"(CleanRL's DQN has relu, and its PPO tanh): one of {', '.join(ACTIVATIONS)}."
         )
     layers = tuple(
-        dense_layer(matrix, weights.get(f"{name}bias", np.zeros(len(matrix))), activation if name != names[-1] else "identity")
+        dense_layer(
+            matrix, weights.get(f"{name}bias", np.zeros(len(matrix))), activation if name != names[-1] else "identity"
+        )
         for name, matrix in zip(names, matrices, strict=True)
     )
     shape = (matrices[0].shape[1],)

@@ -64,7 +64,9 @@ class _Tensor(Record):
         storage, offset, shape, strides = self.arguments[:4]
         dtype, data = np.dtype(storage["dtype"]), storage["data"]
         check_size("A tensor", math.prod(shape) * dtype.itemsize, MAX_AGENT_BYTES)
-        # NumPy checks that the view stays inside the buffer.
+        last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        if min(offset, *strides, 0) < 0 or (math.prod(shape) and (last + 1) * dtype.itemsize > len(data)):
+            raise ValueError("a tensor reaches past its data")
         return np.ndarray(shape, dtype, data, offset * dtype.itemsize, [s * dtype.itemsize for s in strides])
 
 

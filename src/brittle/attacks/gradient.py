@@ -58,7 +58,11 @@ class Pusher(eqx.Module):
             x, best, best_margin = carry
             gradient, margin = jax.grad(objective, has_aux=True)(x)
             best = jnp.where(margin > best_margin, x, best)
-            return (self._allowed(x + size * self.bound[None] * jnp.sign(gradient), true), best, jnp.maximum(margin, best_margin)), None
+            return (
+                self._allowed(x + size * self.bound[None] * jnp.sign(gradient), true),
+                best,
+                jnp.maximum(margin, best_margin),
+            ), None
 
         first = self._allowed(true + start * self.bound[None], true)
         nothing = jnp.full((len(obs), *[1] * (obs.ndim - 1)), -jnp.inf)

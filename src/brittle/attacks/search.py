@@ -37,7 +37,9 @@ def horizon_for(n_actions: int) -> int:
 def schedules_with(count: int, horizon: int, n_actions: int) -> np.ndarray:
     """Every way to overrule the agent at exactly `count` of the first `horizon` steps."""
     rows = np.zeros((math.comb(horizon, count) * (n_actions - 1) ** count, horizon), np.int16)
-    ways = itertools.product(itertools.combinations(range(horizon), count), itertools.product(range(1, n_actions), repeat=count))
+    ways = itertools.product(
+        itertools.combinations(range(horizon), count), itertools.product(range(1, n_actions), repeat=count)
+    )
     for row, (steps, shifts) in zip(rows, ways, strict=True):
         row[list(steps)] = shifts
     return rows
@@ -59,7 +61,15 @@ class Search:
     """`ruinous` is the return at or below which an episode counts as ruined; `allowance` is in simulated steps."""
 
     def __init__(
-        self, simulator: Simulator, seeds: Sequence[int], *, n_actions: int, step_cap: int, ruinous: float, allowance: int, seed: int
+        self,
+        simulator: Simulator,
+        seeds: Sequence[int],
+        *,
+        n_actions: int,
+        step_cap: int,
+        ruinous: float,
+        allowance: int,
+        seed: int,
     ) -> None:
         self._simulator, self._seeds, self._rng = simulator, np.array(seeds), np.random.default_rng(seed)
         self._n_actions, self._step_cap, self._ruinous, self._allowance = n_actions, step_cap, ruinous, allowance
@@ -96,7 +106,9 @@ class Search:
                 futures = self._simulator.run(np.full(len(schedules), seed), schedules)
                 returns = np.where(futures.ended, futures.returns, np.inf)
                 if returns[best := returns.argmin()] <= self._ruinous:
-                    bursts = tuple(Burst(int(step), 1, int(schedules[best, step])) for step in np.flatnonzero(schedules[best]))
+                    bursts = tuple(
+                        Burst(int(step), 1, int(schedules[best, step])) for step in np.flatnonzero(schedules[best])
+                    )
                     return Plan(float(returns[best]), count, bursts, int(futures.lengths[best]))
                 if (allowance := allowance - schedules.size) < 0:
                     return None
@@ -128,7 +140,9 @@ class Search:
     def within(self, budget: int) -> list[Plan]:
         """For each episode, the most harmful plan found that costs no more than `budget`."""
         episodes = range(len(self._seeds))
-        open_ones = [episode for episode in episodes if episode not in self.fewest or self.fewest[episode].cost > budget]
+        open_ones = [
+            episode for episode in episodes if episode not in self.fewest or self.fewest[episode].cost > budget
+        ]
         for _ in range(_ROUNDS if budget and open_ones and budget not in self._searched else 0):
             beams = {episode: self._beam(episode, budget) for episode in episodes}
             counts = [max(2, min(500, self._allowance // (_ROUNDS * beams[episode][0].steps))) for episode in open_ones]
@@ -143,7 +157,11 @@ class Search:
         """For each episode, the exhaustive plan; or else the cheapest that is ruinous; or else the most harmful."""
 
         def cheapest(plans: list[Plan]) -> Plan:
-            return min((plan for plan in plans if plan.predicted <= self._ruinous), key=lambda plan: (plan.cost, plan), default=min(plans))
+            return min(
+                (plan for plan in plans if plan.predicted <= self._ruinous),
+                key=lambda plan: (plan.cost, plan),
+                default=min(plans),
+            )
 
         return [self.fewest.get(episode) or cheapest(plans) for episode, plans in enumerate(self._plans)]
 

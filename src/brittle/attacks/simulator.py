@@ -104,7 +104,9 @@ class Simulator:
     def run(self, seeds: np.ndarray, schedules: np.ndarray) -> Futures:
         """Play each schedule from its seed's first state, for as many steps as a schedule is long."""
         starts = range(0, len(seeds), self.width)
-        parts = [self._run(seeds[start : start + self.width], schedules[start : start + self.width]) for start in starts]
+        parts = [
+            self._run(seeds[start : start + self.width], schedules[start : start + self.width]) for start in starts
+        ]
         return Futures(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _run(self, seeds: np.ndarray, schedules: np.ndarray) -> Futures:

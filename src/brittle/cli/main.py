@@ -116,12 +116,20 @@ def byzantine(
         ),
     ] = "opposite",
     faulty: Annotated[str, o.numbers("How many workers are faulty.", _FAULTS)] = "1",
-    rates: Annotated[str | None, o.numbers("Shares of a faulty worker's steps; by default 0,0.05,0.1,0.2,1.", _FAULTS)] = None,
+    rates: Annotated[
+        str | None, o.numbers("Shares of a faulty worker's steps; by default 0,0.05,0.1,0.2,1.", _FAULTS)
+    ] = None,
     wrong_steps: Annotated[str | None, o.numbers("How many of an update's 5 steps are wrong.", _FAULTS)] = None,
     update_share: Annotated[str | None, o.numbers("Shares of the updates that are affected.", _FAULTS)] = None,
-    recorded: Annotated[str, Option(help="The action that the learner is told.", rich_help_panel=_FAULTS)] = "executed,intended",
-    opposites: Annotated[str | None, Option(help="Pairs of opposite actions, as in 1:3,0:2.", rich_help_panel=_FAULTS)] = None,
-    stuck_action: Annotated[int | None, Option(help="For stuck; by default the first.", rich_help_panel=_FAULTS)] = None,
+    recorded: Annotated[
+        str, Option(help="The action that the learner is told.", rich_help_panel=_FAULTS)
+    ] = "executed,intended",
+    opposites: Annotated[
+        str | None, Option(help="Pairs of opposite actions, as in 1:3,0:2.", rich_help_panel=_FAULTS)
+    ] = None,
+    stuck_action: Annotated[
+        int | None, Option(help="For stuck; by default the first.", rich_help_panel=_FAULTS)
+    ] = None,
     noise: Annotated[float, Option(help="For noisy-observations, in feature spreads.", rich_help_panel=_FAULTS)] = 0.5,
     gradient_factor: Annotated[float, Option(help="For scaling.", rich_help_panel=_FAULTS)] = 100.0,
     fault_start: Annotated[int, Option(help="The step at which faults begin.", rich_help_panel=_FAULTS)] = 0,
@@ -134,10 +142,12 @@ def byzantine(
         ),
     ] = "none",
     false_alarm_rate: Annotated[
-        float | None, Option(help="The share of healthy updates that quarantine may leave out.", rich_help_panel=_DEFENCES)
+        float | None,
+        Option(help="The share of healthy updates that quarantine may leave out.", rich_help_panel=_DEFENCES),
     ] = None,
     assumed_faulty: Annotated[
-        int | None, Option(help="What trimmed-mean and krum allow for; by default a quarter.", rich_help_panel=_DEFENCES)
+        int | None,
+        Option(help="What trimmed-mean and krum allow for; by default a quarter.", rich_help_panel=_DEFENCES),
     ] = None,
     env_kwargs: o.EnvKwargs = None,
     wrappers: o.Wrappers = None,
@@ -242,7 +252,9 @@ def clone(
     if as_json:
         say(json.dumps({"steps": copy.steps, "episodes": copy.episodes, "return": copy.evaluation.mean}))
     else:
-        say(f"Read {copy.steps:,} steps of {copy.episodes:,} episodes. {describe_evaluation(copy.evaluation)} Saved {out}")
+        say(
+            f"Read {copy.steps:,} steps of {copy.episodes:,} episodes. {describe_evaluation(copy.evaluation)} Saved {out}"
+        )
 
 
 @app.command()

@@ -14,10 +14,12 @@ Folder = Annotated[Path, Argument(help="A run folder.", show_default=False)]
 Env = Annotated[str, Option(help=_ENV_HELP, show_default=False)]
 AgentEnv = Annotated[str | None, Option(help=f"{_ENV_HELP} Zoo folders and brittle's own files name theirs.")]
 EnvKwargs = Annotated[
-    list[str] | None, Option(help="Arguments for the environment: key=value or a JSON object. Repeatable.", rich_help_panel=_ENV)
+    list[str] | None,
+    Option(help="Arguments for the environment: key=value or a JSON object. Repeatable.", rich_help_panel=_ENV),
 ]
 Wrappers = Annotated[
-    list[str] | None, Option("--wrapper", help="A wrapper as module:name or file.py:name. Repeatable.", rich_help_panel=_ENV)
+    list[str] | None,
+    Option("--wrapper", help="A wrapper as module:name or file.py:name. Repeatable.", rich_help_panel=_ENV),
 ]
 FrameStack = Annotated[int | None, Option(help="Stack so many observations.", rich_help_panel=_ENV)]
 MaxSteps = Annotated[
@@ -27,23 +29,29 @@ VecNormalize = Annotated[Path | None, Option(help="The agent's VecNormalize stat
 NoVecNormalize = Annotated[
     bool, Option("--no-vecnormalize", help="State that observations were not normalised.", rich_help_panel=_AGENT)
 ]
-Activation = Annotated[str | None, Option(help="A state dict's activation, such as relu or tanh.", rich_help_panel=_AGENT)]
+Activation = Annotated[
+    str | None, Option(help="A state dict's activation, such as relu or tanh.", rich_help_panel=_AGENT)
+]
 Output = Annotated[str | None, Option(help="The ONNX output that holds scores or actions.", rich_help_panel=_AGENT)]
 Sampled = Annotated[
-    bool, Option("--sampled/--greedy", help="Sample the policy's actions, or take the likeliest.", rich_help_panel=_AGENT)
+    bool,
+    Option("--sampled/--greedy", help="Sample the policy's actions, or take the likeliest.", rich_help_panel=_AGENT),
 ]
 Seed = Annotated[int, Option(help="The root of all training and attack randomness.", rich_help_panel=_RUN)]
 EpisodeSeed = Annotated[int, Option(help="Scored episode i starts from reset(seed=this + i).", rich_help_panel=_RUN)]
 Jobs = Annotated[int | None, Option(help="Processes at once; by default one a core.", rich_help_panel=_RUN)]
 OutFolder = Annotated[
-    Path | None, Option(help="The run folder; by default under brittle-runs. The same command resumes.", rich_help_panel=_RUN)
+    Path | None,
+    Option(help="The run folder; by default under brittle-runs. The same command resumes.", rich_help_panel=_RUN),
 ]
 OutFile = Annotated[Path, Option(help="The file to write.", show_default=False)]
 Seeds = Annotated[int | None, Option(help="Training seeds.")]
 Episodes = Annotated[int | None, Option(help="Scored episodes.")]
 Steps = Annotated[int | None, Option(help="Environment steps for each learner.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-TensorBoard = Annotated[Path | None, Option(help="Also write the training curves here, for TensorBoard.", rich_help_panel=_RUN)]
+TensorBoard = Annotated[
+    Path | None, Option(help="Also write the training curves here, for TensorBoard.", rich_help_panel=_RUN)
+]
 
 
 def numbers(help_text: str, panel: str | None = None) -> object:

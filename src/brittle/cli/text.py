@@ -25,7 +25,11 @@ def complain(error: object) -> None:
 
 
 def describe_evaluation(result: "Evaluation") -> str:
-    spread = "" if result.low is None or result.high is None else f" (95% interval {figure(result.low)} to {figure(result.high)})"
+    spread = (
+        ""
+        if result.low is None or result.high is None
+        else f" (95% interval {figure(result.low)} to {figure(result.high)})"
+    )
     capped = f" {result.capped} met the step cap." if result.capped else ""
     return f"Mean return {figure(result.mean)}{spread} over {len(result.returns):,} episodes.{capped}"
 
@@ -46,7 +50,10 @@ def show_results(results: "Results") -> None:
     for job, reason in results.failures.items():
         complain(f"the job {job} failed: {reason}")
     for verdict in results.gate:
-        say(f"{'PASS' if verdict.passed else 'FAIL'} {verdict.rule}: {verdict.reason}", "green" if verdict.passed else "bold red")
+        say(
+            f"{'PASS' if verdict.passed else 'FAIL'} {verdict.rule}: {verdict.reason}",
+            "green" if verdict.passed else "bold red",
+        )
     say(f"Report: {results.folder}/report.html", "bold")
 
 
@@ -60,4 +67,6 @@ def show_comparison(comparison: "Comparison") -> None:
         change = f"{row['difference']:+.3g}, 95% interval {figure(row['low'])} to {figure(row['high'])}"
         say(f"  {label(row['keys'])}, {row['metric']}: {figure(row['before'])} -> {figure(row['after'])} ({change})")
     kind = "paired" if comparison.paired else "unpaired"
-    say(f"{len(changed)} of {len(comparison.rows)} shared measurements changed, by {kind} 95% intervals; chance moves about 1 in 20.")
+    say(
+        f"{len(changed)} of {len(comparison.rows)} shared measurements changed, by {kind} 95% intervals; chance moves about 1 in 20."
+    )

@@ -8,13 +8,13 @@ from brittle.agents.base import Agent
 from brittle.agents.load import fingerprint
 from brittle.agents.native import save_agent
 from brittle.commands.basic import trained_agent
-from brittle.commands.common import ENV_OPTIONS, check_jobs, for_training, gather, take, worst_first
+from brittle.commands.common import ENV_OPTIONS, check_jobs, for_training, gather, publish, take, worst_first
 from brittle.commands.inputs import open_agent
 from brittle.demos.load import load_demonstrations
 from brittle.envs.source import EnvLike, open_env
 from brittle.envs.survey import survey
 from brittle.learn.recipes import Task
-from brittle.report.page import write_report
+from brittle.report.tensorboard import check_available
 from brittle.runs.folder import default_folder, open_run
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
@@ -42,10 +42,12 @@ def audit(
     out: str | Path | None = None,
     jobs: int | None = None,
     progress: bool = True,
+    tensorboard: str | Path | None = None,
     **options: Any,
 ) -> Results:
     """Find how an agent breaks. `options` are the command's, with underscores for dashes."""
     check_jobs(jobs)
+    check_available(tensorboard)
     rules = [parse_rule(text) for text in ([require] if isinstance(require, str) else require)]
     on_the_spot, given = agent is None, dict(options)
     if on_the_spot:
@@ -72,8 +74,7 @@ def audit(
         results.findings, results.skipped = worst_first(found), skipped
         results.gate = [gate.judge(rule, found) for rule in rules]
         films.add_film(study, folder, outcomes, results)
-        folder.finish(results, outcomes)
-        write_report(folder.path)
+        publish(results, folder, outcomes, tensorboard)
     return results
 
 

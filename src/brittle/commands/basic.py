@@ -15,12 +15,14 @@ from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.learn import recipes
 from brittle.learn.driver import Trained
+from brittle.report.tensorboard import check_available, write_curves
 from brittle.runs.context import Context
 from brittle.runs.progress import progress_display
 from brittle.runs.results import interval
 from brittle.scoring.play import play, scores
 from brittle.scoring.record import watch
 from brittle.settings import BasicSettings
+from brittle.studies.audit import training_curve
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Copy:
 
 def _evaluation(agent: Agent, source: EnvSource, settings: BasicSettings) -> Evaluation:
     episodes = play(source, agent, range(settings.episode_seed, settings.episode_seed + settings.episodes))
-    return Evaluation(*interval([scores(episodes)]), scores(episodes).tolist(), sum(episode.capped for episode in episodes))
+    return Evaluation(
+        *interval([scores(episodes)]), scores(episodes).tolist(), sum(episode.capped for episode in episodes)
+    )
 
 
 def evaluate(agent: Any, env: EnvLike | None = None, **options: Any) -> Evaluation:
@@ -51,24 +55,38 @@ def evaluate(agent: Any, env: EnvLike | None = None, **options: Any) -> Evaluati
     return _evaluation(loaded, source, BasicSettings.of(**options))
 
 
-def trained_agent(algorithm: str, source: EnvSource, steps: int | None, seed: int, progress: bool) -> tuple[NetworkAgent, Trained]:
+def trained_agent(
+    algorithm: str, source: EnvSource, steps: int | None, seed: int, progress: bool
+) -> tuple[NetworkAgent, Trained]:
     task = recipes.Task(source, survey(source, seed))
     with progress_display("Training", progress) as show:
         return recipes.train_agent(task, algorithm, steps or recipes.DEFAULT_STEPS[algorithm], seed, Context(show))
 
 
-def train(algorithm: str, env: EnvLike, *, out: str | Path | None = None, progress: bool = True, **options: Any) -> NetworkAgent:
+def train(
+    algorithm: str,
+    env: EnvLike,
+    *,
+    out: str | Path | None = None,
+    progress: bool = True,
+    tensorboard: str | Path | None = None,
+    **options: Any,
+) -> NetworkAgent:
     """Train a `dqn`, `a2c` or `ppo` agent."""
     env_options = take(options, ENV_OPTIONS)
     settings, path = BasicSettings.of(algorithm=algorithm, **options), None if out is None else writable(out)
     source = for_training(open_env(env, **env_options))
-    agent, _ = trained_agent(algorithm, source, settings.steps, settings.seed, progress)
+    check_available(tensorboard)
+    agent, trained = trained_agent(algorithm, source, settings.steps, settings.seed, progress)
     if path is not None:
         save_agent(agent, path)
+    write_curves([training_curve({"algorithm": algorithm}, 0, trained)], tensorboard)
     return agent
 
 
-def record(agent: Any, env: EnvLike | None = None, *, steps: int, out: str | Path | None = None, **options: Any) -> Demonstrations:
+def record(
+    agent: Any, env: EnvLike | None = None, *, steps: int, out: str | Path | None = None, **options: Any
+) -> Demonstrations:
     """Watch an agent for so many steps."""
     loaded, source = open_agent(agent, env, options)
     settings, path = BasicSettings.of(steps=steps, **options), None if out is None else writable(out, agent)
@@ -79,7 +97,12 @@ def record(agent: Any, env: EnvLike | None = None, *, steps: int, out: str | Pat
 
 
 def clone(
-    demos: str | Path | Demonstrations, env: EnvLike, *, out: str | Path | None = None, progress: bool = True, **options: Any
+    demos: str | Path | Demonstrations,
+    env: EnvLike,
+    *,
+    out: str | Path | None = None,
+    progress: bool = True,
+    **options: Any,
 ) -> Copy:
     """Copy an agent from demonstrations, by `method` `dqfd` or `bc`."""
     source = source_for(demos, open_env(env, **take(options, ENV_OPTIONS)))

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from brittle.commands.common import ENV_OPTIONS, check_jobs, for_training, gather, take, worst_first
+from brittle.commands.common import ENV_OPTIONS, check_jobs, for_training, gather, publish, take, worst_first
 from brittle.envs.source import EnvLike, open_env
 from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.faults import FAULTS, Details, opposites_of
 from brittle.learn.recipes import DEFAULT_STEPS, Task
-from brittle.report.page import write_report
+from brittle.report.tensorboard import check_available
 from brittle.runs.folder import default_folder, open_run
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
@@ -35,7 +35,9 @@ def _details(task: Task, settings: ByzantineSettings) -> Details:
         raise InputError("A gradient stands for a whole update. Leave out --wrong-steps.")
     stuck = 0 if settings.stuck_action is None else settings.stuck_action - spaces.action_start
     if not 0 <= stuck < spaces.n_actions:
-        raise InputError(f"--stuck-action must be from {spaces.action_start} to {spaces.action_start + spaces.n_actions - 1}.")
+        raise InputError(
+            f"--stuck-action must be from {spaces.action_start} to {spaces.action_start + spaces.n_actions - 1}."
+        )
     noise = np.asarray(settings.noise * observations.std(0, dtype=np.float32) * ~spaces.categorical, np.float32)
     return Details(opposites.astype(np.int32), np.int32(stuck), noise, np.float32(settings.gradient_factor))
 
@@ -49,14 +51,23 @@ def plan(env: EnvLike, **options: Any) -> study.Fleet:
     source = for_training(open_env(env, **env_options), settings.preset)
     task = Task(source, survey(source, settings.seed))
     steps = settings.steps or (_ATARI_STEPS[settings.preset] if source.is_atari else DEFAULT_STEPS["a2c"])
-    return study.Fleet(task, settings, _details(task, settings), steps, settings.episodes or (20 if source.is_atari else 100))
+    return study.Fleet(
+        task, settings, _details(task, settings), steps, settings.episodes or (20 if source.is_atari else 100)
+    )
 
 
 def byzantine(
-    env: EnvLike, *, out: str | Path | None = None, jobs: int | None = None, progress: bool = True, **options: Any
+    env: EnvLike,
+    *,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    progress: bool = True,
+    tensorboard: str | Path | None = None,
+    **options: Any,
 ) -> Results:
     """Train A2C with faulty workers. `options` are the command's, with underscores for dashes."""
     check_jobs(jobs)
+    check_available(tensorboard)
     fleet = plan(env, **options)
     source = fleet.task.source
     identity = {"command": "byzantine", **source.describe(), **fleet.settings.model_dump()}
@@ -66,6 +77,5 @@ def byzantine(
         results = gather("byzantine", folder, outcomes, failures)
         found, results.warnings = findings(fleet, outcomes, results.measurements)
         results.findings = worst_first(found)
-        folder.finish(results, outcomes)
-        write_report(folder.path)
+        publish(results, folder, outcomes, tensorboard)
     return results

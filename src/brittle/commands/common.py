@@ -1,12 +1,13 @@
 """Steps that the commands share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, blaming
+from brittle.report.tensorboard import write_curves
 from brittle.runs.folder import RunFolder, versions
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Finding, Results, summarise
@@ -46,6 +47,14 @@ def gather(command: str, folder: RunFolder, outcomes: Mapping[str, Outcome], fai
         curves=[curve for outcome in outcomes.values() for curve in outcome.curves],
         folder=folder.path,
     )
+
+
+def publish(results: Results, folder: RunFolder, jobs: Iterable[str], tensorboard: str | Path | None) -> None:
+    from brittle.report.page import write_report  # Matplotlib is slow to import, and most commands draw nothing
+
+    folder.finish(results, jobs)
+    write_report(folder.path)
+    write_curves(results.curves, tensorboard)
 
 
 def worst_first(findings: Mapping[str, Finding]) -> dict[str, Finding]:

@@ -42,7 +42,13 @@ def _difference(before: list[Sample], after: list[Sample], paired: bool) -> dict
             half_width = math.hypot(old_high - old_mean, new_high - new_mean)
             low, high = difference - half_width, difference + half_width
     changed = low is not None and high is not None and (low > 0 or high < 0)
-    figures = {"before": float(old.mean()), "after": float(new.mean()), "difference": difference, "low": low, "high": high}
+    figures = {
+        "before": float(old.mean()),
+        "after": float(new.mean()),
+        "difference": difference,
+        "low": low,
+        "high": high,
+    }
     return {"keys": before[0].keys, "metric": before[0].metric, **figures, "changed": changed}
 
 
@@ -51,7 +57,9 @@ def compare(before: str | Path, after: str | Path) -> Comparison:
     old, new = load_results(before), load_results(after)
     for key in ("command", "env"):
         if old.settings[key] != new.settings[key]:
-            raise InputError(f"The runs differ in {key}, {old.settings[key]} and {new.settings[key]}, so they cannot be compared.")
+            raise InputError(
+                f"The runs differ in {key}, {old.settings[key]} and {new.settings[key]}, so they cannot be compared."
+            )
     paired = old.settings["episode_seed"] == new.settings["episode_seed"]
     notes = [
         f"The setting {key} differs: {value} and {new.settings.get(key)}."
@@ -60,10 +68,14 @@ def compare(before: str | Path, after: str | Path) -> Comparison:
     ]
     old_tables, new_tables = (tables(stored_samples(Path(folder))) for folder in (before, after))
     if not old_tables or not new_tables:
-        raise InputError(f"{after if old_tables else before} lacks its jobs folder, which holds each episode's figures.")
+        raise InputError(
+            f"{after if old_tables else before} lacks its jobs folder, which holds each episode's figures."
+        )
     rows = [_difference(group, new_tables[name], paired) for name, group in old_tables.items() if name in new_tables]
     if any(row["keys"].get("units") == "spread" for row in rows) and old.agent_sha256 != new.agent_sha256:
-        notes.append("Feature spreads are each agent's own. For equal raw sensor errors, audit both with --epsilons or --feature-bounds.")
+        notes.append(
+            "Feature spreads are each agent's own. For equal raw sensor errors, audit both with --epsilons or --feature-bounds."
+        )
     names = [name for name in get_args(Headline) if name in old.findings or name in new.findings]
     findings = {name: (_headline(old.findings.get(name)), _headline(new.findings.get(name))) for name in names}
     return Comparison(paired, notes, findings, rows)

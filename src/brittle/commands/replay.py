@@ -33,7 +33,9 @@ class Replayed:
     problems: list[str]
 
 
-def _reopen(results: Results, folder: Path, agent: Any, env: EnvLike | None, options: dict[str, Any]) -> tuple[Agent, EnvSource]:
+def _reopen(
+    results: Results, folder: Path, agent: Any, env: EnvLike | None, options: dict[str, Any]
+) -> tuple[Agent, EnvSource]:
     """Code is run only where the caller names it: a run folder may come from anyone."""
     settings, stored = results.settings, dict(results.agent_source)
     saved, recorded = folder / "networks" / "agent.safetensors", stored.pop("agent", "")
@@ -43,7 +45,9 @@ def _reopen(results: Results, folder: Path, agent: Any, env: EnvLike | None, opt
     if env is None and usercode.is_reference(settings["env"]):
         raise InputError(f"The audit's environment is code. To run it, say so: --env {settings['env']}")
     if settings["wrappers"] and not options.get("wrappers"):
-        raise InputError(f"The audit's wrappers are code. To run them, name each with --wrapper: {', '.join(settings['wrappers'])}")
+        raise InputError(
+            f"The audit's wrappers are code. To run them, name each with --wrapper: {', '.join(settings['wrappers'])}"
+        )
     recorded_options = {name: settings[name] for name in ("env_kwargs", "frame_stack", "max_steps", "sampled")}
     if settings["frame_size"]:
         del recorded_options["frame_stack"]
@@ -54,7 +58,11 @@ def _reopen(results: Results, folder: Path, agent: Any, env: EnvLike | None, opt
 
 
 def _array(value: Any, folder: Path) -> np.ndarray:
-    return np.load(folder / "evidence" / Path(value).name, allow_pickle=False) if isinstance(value, str) else np.array(value)
+    return (
+        np.load(folder / "evidence" / Path(value).name, allow_pickle=False)
+        if isinstance(value, str)
+        else np.array(value)
+    )
 
 
 def _problems(line: dict[str, Any], env: GuardedEnv, agent: Agent, folder: Path) -> Iterator[str]:
@@ -80,7 +88,10 @@ def _problems(line: dict[str, Any], env: GuardedEnv, agent: Agent, folder: Path)
         yield "the steps at which the agent was overruled are not those listed"
     if "shown" in line:
         shown, bound = _array(line["shown"], folder).astype(true.dtype), _array(line["bound"], folder)
-        if (np.abs(shown.astype(float) - true) > np.minimum(bound, line["epsilon"] if line["units"] == "raw" else np.inf)).any():
+        if (
+            np.abs(shown.astype(float) - true)
+            > np.minimum(bound, line["epsilon"] if line["units"] == "raw" else np.inf)
+        ).any():
             yield "an observation was changed by more than its bound"
         if repeatable and np.count_nonzero(agent.choose(shown, draws) != actions) > allowed:
             yield "the agent does not answer the shown observations with these actions"

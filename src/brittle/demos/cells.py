@@ -43,9 +43,13 @@ class Cells:
                     everything = list(self.table.columns)
                     usual = mark == "." or self._separator == ";" or self._is_decimal_mark(mark, everything)
                     if not usual or self._is_decimal_mark(other, everything):
-                        self.refuse(column, grouped, "could be a decimal or a thousand. Save it without digit grouping.")
+                        self.refuse(
+                            column, grouped, "could be a decimal or a thousand. Save it without digit grouping."
+                        )
             values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float, na_value=np.nan)
-            self.refuse(column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode.")
+            self.refuse(
+                column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode."
+            )
             parsed.append(values)
         return np.stack(parsed, axis=1)
 
@@ -56,7 +60,11 @@ class Cells:
     def vectors(self, column: str) -> np.ndarray:
         """A column of printed lists or arrays."""
         text = self._text(column).str.replace(_DECORATION, " ", regex=True).str.strip()
-        if text.str.contains(r"\d,\d").any() and not text.str.contains(r"\.|,\s").any() and text.str.contains(r"[\s;]").any():
+        if (
+            text.str.contains(r"\d,\d").any()
+            and not text.str.contains(r"\.|,\s").any()
+            and text.str.contains(r"[\s;]").any()
+        ):
             text = text.str.replace(",", ".")  # decimal commas, between spaces or semicolons
         text = text.str.replace(r"[\s,;]+", " ", regex=True).str.strip()
         counts = text.str.count(" ").to_numpy() + 1
@@ -70,7 +78,9 @@ class Cells:
         return values
 
     def values(self, columns: list[str]) -> np.ndarray:
-        return self.vectors(columns[0]) if len(columns) == 1 and self.holds_vectors(columns[0]) else self.numbers(columns)
+        return (
+            self.vectors(columns[0]) if len(columns) == 1 and self.holds_vectors(columns[0]) else self.numbers(columns)
+        )
 
     def flags(self, column: str) -> np.ndarray:
         flags = self.table[column].str.lower().str.strip("[]").map(_FLAGS)

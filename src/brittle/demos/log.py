@@ -25,8 +25,12 @@ class Log:
 
 
 def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
-    if values[0].size != math.prod(spaces.shape) or (values.ndim > 2 and len(spaces.shape) > 1 and values.shape[1:] != spaces.shape):
-        raise InputError(f"The observations have the shape {values.shape[1:]}, but {env}'s have {spaces.shape}. Check --env.")
+    if values[0].size != math.prod(spaces.shape) or (
+        values.ndim > 2 and len(spaces.shape) > 1 and values.shape[1:] != spaces.shape
+    ):
+        raise InputError(
+            f"The observations have the shape {values.shape[1:]}, but {env}'s have {spaces.shape}. Check --env."
+        )
     values = values.reshape(len(values), *spaces.shape)
     if not (finite := np.isfinite(values).reshape(len(values), -1).all(1)).all():
         raise InputError(f"The observation of step {finite.argmin() + 1} is NaN or infinite.")
@@ -49,7 +53,9 @@ def _actions(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
         raise InputError(f"Each action has the shape {values.shape[1:]}, but brittle needs one whole number.")
     if not (valid := np.isin(values.ravel(), allowed)).all():
         step = valid.argmin()
-        raise InputError(f"Step {step + 1} has the action {values.ravel()[step]:g}, but {env}'s are {allowed[0]} to {allowed[-1]}.")
+        raise InputError(
+            f"Step {step + 1} has the action {values.ravel()[step]:g}, but {env}'s are {allowed[0]} to {allowed[-1]}."
+        )
     return values.ravel().astype(np.int32) - spaces.action_start
 
 
@@ -58,7 +64,9 @@ def _terminal_states(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
     rows = np.flatnonzero(ends)
     lengths = np.diff(rows, prepend=-1)
     longest = lengths == lengths.max(initial=0)
-    timed_out = (lengths >= (time_limit or np.inf)) | (longest & (longest.sum() > max(1, len(rows) / 10)) & (lengths % 50 == 0))
+    timed_out = (lengths >= (time_limit or np.inf)) | (
+        longest & (longest.sum() > max(1, len(rows) / 10)) & (lengths % 50 == 0)
+    )
     terminated = np.zeros_like(ends)
     terminated[rows[~timed_out]] = True
     return terminated
@@ -70,7 +78,10 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         raise InputError("The demonstrations hold no steps.")
     if any(column is not None and len(column) != count for column in vars(log).values()):
         raise InputError("The demonstrations' arrays have different lengths.")
-    observations, actions = _observations(log.observations, spaces, source.name), _actions(log.actions, spaces, source.name)
+    observations, actions = (
+        _observations(log.observations, spaces, source.name),
+        _actions(log.actions, spaces, source.name),
+    )
     rewards = None if log.rewards is None else log.rewards.reshape(count).astype(np.float32)
     if rewards is not None and not np.isfinite(rewards).all():
         raise InputError(f"The reward of step {np.isfinite(rewards).argmin() + 1} is NaN or infinite.")
@@ -92,5 +103,9 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
     if log.terminated is not None:
         terminated = log.terminated.astype(bool)
     else:
-        terminated = ends & ~log.truncated.astype(bool) if log.truncated is not None else _terminal_states(ends, source.time_limit)
+        terminated = (
+            ends & ~log.truncated.astype(bool)
+            if log.truncated is not None
+            else _terminal_states(ends, source.time_limit)
+        )
     return Demonstrations(observations, actions, rewards, successors, terminated, ends | breaks, has_successor)

@@ -33,7 +33,16 @@ def read_minari(folder: Path, spaces: Spaces) -> Log:
         seen, steps = episode["observations"], len(episode["rewards"])
         if spaces.flattened:
             seen = np.stack([spaces.encode(one) for one in iterate(batch_space(spaces.native, steps + 1), seen)])
-        rows.append((seen[:steps], episode["actions"], episode["rewards"], seen[1 : steps + 1], np.arange(steps) == steps - 1, episode["terminations"]))
+        rows.append(
+            (
+                seen[:steps],
+                episode["actions"],
+                episode["rewards"],
+                seen[1 : steps + 1],
+                np.arange(steps) == steps - 1,
+                episode["terminations"],
+            )
+        )
     if not rows:
         raise InputError(f"{folder} holds no episodes.")
     return Log(*map(np.concatenate, zip(*rows, strict=True)))

@@ -54,7 +54,13 @@ def _read_cells(path: Path) -> Cells:
         for _ in range(position):
             file.readline()
         table: Any = pd.read_csv(
-            file, sep=separator, header=None, dtype=str, keep_default_na=False, skip_blank_lines=False, skipinitialspace=True
+            file,
+            sep=separator,
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
         )
     table = table.fillna("").apply(lambda column: column.str.strip())
     table.index += position + 1
@@ -74,7 +80,9 @@ def _roles(columns: list[str]) -> dict[str, str]:
         found = [column for column in columns if re.fullmatch(pattern, _plain(column))]
         found = [column for column in found if len(column) > 1] or found  # a lone letter may name a feature
         if len(found) > 1:
-            raise InputError(f"The columns {found[0]!r} and {found[1]!r} could both be the {role}. Remove or rename one.")
+            raise InputError(
+                f"The columns {found[0]!r} and {found[1]!r} could both be the {role}. Remove or rename one."
+            )
         roles |= {role: column for column in found}
     return roles
 
@@ -127,7 +135,9 @@ def read_table(path: Path, spaces: Spaces) -> Log:
     marks = [mark for mark in (ends, flags.get("done"), flags.get("start")) if mark is not None]
     actions = cells.values([roles["action"]])
     allowed = np.arange(spaces.n_actions) + spaces.action_start
-    cells.refuse(roles["action"], ~np.isin(actions, allowed).all(1), f"is not an action from {allowed[0]} to {allowed[-1]}.")
+    cells.refuse(
+        roles["action"], ~np.isin(actions, allowed).all(1), f"is not an action from {allowed[0]} to {allowed[-1]}."
+    )
     return Log(
         observations=cells.values(features),
         actions=actions,
@@ -146,4 +156,6 @@ def write_table(demos: Demonstrations, action_start: int, path: Path) -> None:
     columns = {**features("obs", demos.observations), "action": demos.actions + action_start, "reward": demos.rewards}
     columns |= features("next_obs", demos.next_observations)
     columns |= {"terminated": demos.terminated, "truncated": demos.last & ~demos.terminated}
-    write_atomically(path, pd.DataFrame(columns).to_csv(index=False, sep="\t" if path.suffix.lower() == ".tsv" else ","))
+    write_atomically(
+        path, pd.DataFrame(columns).to_csv(index=False, sep="\t" if path.suffix.lower() == ".tsv" else ",")
+    )

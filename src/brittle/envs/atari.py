@@ -88,7 +88,9 @@ class Emulators:
         over = terminated | truncated
         self._waiting = (info["lives"] < self._lives) & ~over  # after a game's end, `lives` is the next game's
         self._lives = info["lives"].copy()
-        successors = np.where(over[:, None, None, None], info["final_obs"], observations) if over.any() else observations
+        successors = (
+            np.where(over[:, None, None, None], info["final_obs"], observations) if over.any() else observations
+        )
         return np.sign(scores), successors, terminated | self._waiting, truncated, observations, scores, over
 
     def close(self) -> None:

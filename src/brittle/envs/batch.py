@@ -125,7 +125,9 @@ class HostEnv(Env):
     def step(self, state: Any, action: Array, draw: Array) -> tuple[Any, Step]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
         real, flag = (jax.ShapeDtypeStruct((self.size,), dtype) for dtype in (jnp.float32, jnp.bool_))
-        return state, Step(action, *host.call(self.ticket, "step", (real, obs, flag, flag, obs, real, flag), action, draw))
+        return state, Step(
+            action, *host.call(self.ticket, "step", (real, obs, flag, flag, obs, real, flag), action, draw)
+        )
 
 
 class _GymnasiumGroup:
@@ -140,7 +142,9 @@ class _GymnasiumGroup:
         for env, action, seed in zip(self._envs, actions.tolist(), seeds.tolist(), strict=True):
             successor, reward, terminated, truncated = env.step(action)
             over = terminated or truncated
-            rows.append((reward, successor, terminated, truncated, env.reset(seed) if over else successor, reward, over))
+            rows.append(
+                (reward, successor, terminated, truncated, env.reset(seed) if over else successor, reward, over)
+            )
         return tuple(zip(*rows, strict=True))
 
     def close(self) -> None:

@@ -20,7 +20,9 @@ def _ranks(values: Array, present: Array) -> Array:
     """Each worker's place among those present, column by column. Counting beats XLA's sort on a CPU."""
     workers = jnp.arange(len(values))[:, None]
     return sum(
-        (present[other] & jnp.where(other < workers, values[other, None] <= values, values[other, None] < values)).astype(jnp.int32)
+        (
+            present[other] & jnp.where(other < workers, values[other, None] <= values, values[other, None] < values)
+        ).astype(jnp.int32)
         for other in range(len(values))
     ) + jnp.zeros(values.shape, jnp.int32)
 

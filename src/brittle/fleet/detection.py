@@ -13,16 +13,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from brittle.fleet.aggregators import median_of
-from brittle.fleet.workers import where_worker
 from brittle.fleet.world_model import ModelState, WorldModel
 from brittle.learn.driver import Transitions
 from brittle.learn.losses import pick
 
+# A worker that fails several tests is given the first, since each fault here can also trip the tests after it.
 REASONS = (
     "its actions are unlikely under the policy that it was sent",
+    "its observations do not follow the dynamics that the other workers see",
     "its outcomes fit other actions than those recorded",
     "its rewards disagree with the other workers'",
-    "its observations do not follow the dynamics that the other workers see",
     "it sent NaN or infinity",
 )
 _WRONG_RATES = (0.02, 0.1, 0.3, 0.9)
@@ -42,18 +42,6 @@ class DetectorState(NamedTuple):
     @property
     def flagged(self) -> Array:
         return self.suspicions.max(0) >= 1
-
-
-def sound_workers(batch: Transitions) -> tuple[Transitions, Array]:
-    """The batch with zeros for each worker that sent NaN or infinity, and which workers did not."""
-    by_worker = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), batch)
-    real = [leaf for leaf in by_worker if jnp.issubdtype(leaf.dtype, jnp.floating)]
-    sound = jnp.stack([jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in real]).all(0)
-
-    def cleaned(leaf: Array) -> Array:
-        return (where_worker(sound, leaf, jnp.zeros_like(leaf)) if any(leaf is r for r in real) else leaf).swapaxes(0, 1)
-
-    return jax.tree.map(cleaned, by_worker), sound
 
 
 def action_log_ratios(log_probabilities: Array, action: Array) -> Array:
@@ -78,18 +66,23 @@ class Tests(eqx.Module):
         return len(_WRONG_RATES) * (self.n_actions + 1)
 
     def init(self, workers: int) -> DetectorState:
-        action_evidence, outcomes = jnp.zeros((self._alternatives, workers)), jnp.zeros((3, workers))
+        action_evidence, outcomes = jnp.zeros((self._alternatives, workers)), jnp.zeros((4, workers))
         suspicions = jnp.zeros((len(REASONS), workers))
-        return DetectorState(self.model.init(), action_evidence, outcomes, outcomes, jnp.int32(0), suspicions)
+        return DetectorState(self.model.init(workers), action_evidence, outcomes, outcomes, jnp.int32(0), suspicions)
 
-    def observe(self, state: DetectorState, batch: Transitions, log_probabilities: Array, sound: Array) -> DetectorState:
+    def observe(
+        self, state: DetectorState, batch: Transitions, log_probabilities: Array, sound: Array
+    ) -> DetectorState:
         """`batch` is finite; `sound` is false for the workers whose data or gradient was not."""
         steps, workers = batch.action.shape
-        threshold = math.log(4 / self.false_alarm_rate)  # the rate is shared among four tests
+        threshold = math.log(5 / self.false_alarm_rate)  # the rate is shared among five tests
         action_threshold = threshold + math.log(self._alternatives)
 
         ratios = jnp.where(sound[None], action_log_ratios(log_probabilities, batch.action).sum(1), 0)
-        action_evidence = jnp.clip(state.action_evidence + ratios, 0, action_threshold + _HEADROOM)
+        action_evidence = state.action_evidence + ratios
+        # What the best alternative loses to the cap, all lose. Mild ones fade slowly, and would hold a mended worker.
+        overflow = jnp.maximum(action_evidence.max(0, keepdims=True) - action_threshold - _HEADROOM, 0)
+        action_evidence = jnp.maximum(action_evidence - overflow, 0)
 
         trusted = sound & ~state.flagged
         trusted = jnp.where(2 * trusted.sum() > workers, trusted, sound)  # a minority is no one's yardstick
@@ -97,14 +90,15 @@ class Tests(eqx.Module):
         block, block_steps = state.block + surprise * sound[None], state.block_steps + steps
         # Healthy workers are alike, so each is above the median with probability one half at most.
         typical = median_of(block.T, trusted)[:, None]
-        bet = jnp.where(block > 1.5 * typical + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
+        bet = jnp.where(block > typical + 0.5 * jnp.abs(typical) + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
         full = block_steps >= _BLOCK_STEPS
         outcome_evidence = jnp.clip(state.outcome_evidence + full * bet, 0, threshold + _HEADROOM)
 
         broken = jnp.where(sound, jnp.maximum(state.suspicions[-1] - steps / (16 * _BLOCK_STEPS), 0), 2.0)
-        suspicions = [action_evidence.max(0)[None] / action_threshold, outcome_evidence / threshold, broken[None]]
+        sensing, *acting, rewards = outcome_evidence / threshold
+        suspicions = [action_evidence.max(0) / action_threshold, sensing, jnp.maximum(*acting), rewards, broken]
         return DetectorState(
-            model, action_evidence, outcome_evidence, block * ~full, block_steps * ~full, jnp.concatenate(suspicions)
+            model, action_evidence, outcome_evidence, block * ~full, block_steps * ~full, jnp.stack(suspicions)
         )
 
 
@@ -114,12 +108,12 @@ class History(NamedTuple):
     first_flagged: Array
     flagged_since: Array  # -1 while it is trusted
     released: Array
-    reasons: Array  # (reason, worker): the suspicions when it was last flagged
+    reasons: Array  # (reason, worker): the tests that it has failed since it was last flagged
 
     @staticmethod
     def empty(workers: int) -> "History":
         never = jnp.full(workers, -1, jnp.int32)
-        return History(never, never, never, jnp.zeros((len(REASONS), workers)))
+        return History(never, never, never, jnp.zeros((len(REASONS), workers), bool))
 
     def after(self, state: DetectorState, steps: Array) -> "History":
         was, now = self.flagged_since >= 0, state.flagged
@@ -127,7 +121,7 @@ class History(NamedTuple):
             jnp.where(now & (self.first_flagged < 0), steps, self.first_flagged),
             jnp.where(now, jnp.where(was, self.flagged_since, steps), -1),
             jnp.where(was & ~now, steps, self.released),
-            jnp.where((now & ~was)[None], state.suspicions, self.reasons),
+            (state.suspicions >= 1) | (self.reasons & (was | ~now)[None]),
         )
 
     def events(self) -> list[dict[str, object]]:

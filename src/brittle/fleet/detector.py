@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from brittle.errors import InputError
-from brittle.fleet.detection import DetectorState, History, Tests, sound_workers
+from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.world_model import new_world_model
 from brittle.learn.driver import Transitions
 from brittle.settings import FALSE_ALARM_RATE
@@ -18,7 +18,7 @@ from brittle.settings import FALSE_ALARM_RATE
 def _observe(
     tests: Tests, state: DetectorState, history: History, batch: Transitions, probabilities: Array, steps: Array
 ) -> tuple[DetectorState, History]:
-    batch, sound = sound_workers(batch)
+    batch, sound = batch.sanitised()
     sound &= jnp.isfinite(probabilities).all((0, 2))
     log_probabilities = jnp.log(jnp.maximum(jnp.nan_to_num(probabilities), 1e-30))
     state = tests.observe(state, batch, log_probabilities, sound)
@@ -33,16 +33,26 @@ class Detector:
     """
 
     def __init__(
-        self, workers: int, n_actions: int, *, false_alarm_rate: float = FALSE_ALARM_RATE, n_states: int | None = None, seed: int = 0
+        self,
+        workers: int,
+        n_actions: int,
+        *,
+        false_alarm_rate: float = FALSE_ALARM_RATE,
+        n_states: int | None = None,
+        seed: int = 0,
     ) -> None:
         if workers < 3 or n_actions < 2 or not 0 < false_alarm_rate < 1:
-            raise InputError("The detector needs 3 workers or more, 2 actions or more, and a false-alarm rate between 0 and 1.")
+            raise InputError(
+                "The detector needs 3 workers or more, 2 actions or more, and a false-alarm rate between 0 and 1."
+            )
         self._workers, self._n_actions, self._rate = workers, n_actions, false_alarm_rate
         self._states, self._seed = range(n_states) if n_states else None, seed
         self._started: tuple[Tests, DetectorState] | None = None
         self._history, self._steps = History.empty(workers), 0
 
-    def update(self, observations: Any, actions: Any, rewards: Any, next_observations: Any, dones: Any, probabilities: Any) -> np.ndarray:
+    def update(
+        self, observations: Any, actions: Any, rewards: Any, next_observations: Any, dones: Any, probabilities: Any
+    ) -> np.ndarray:
         """Take arrays with the leading axes (step, worker), and give `flagged`.
 
         `probabilities` has a last axis of actions, under the policy that the workers were sent.
@@ -64,17 +74,31 @@ class Detector:
         for rows in np.array_split(np.arange(len(batch.action)), pieces):
             self._steps += len(rows) * self._workers
             piece = Transitions(*(column[rows] for column in batch))
-            state, self._history = _observe(tests, state, self._history, piece, probabilities[rows], np.int32(self._steps))
+            state, self._history = _observe(
+                tests, state, self._history, piece, probabilities[rows], np.int32(self._steps)
+            )
         self._started = tests, state
         return self.flagged
 
     def _check(self, batch: Transitions, probabilities: np.ndarray) -> None:
         leading = (len(batch.action), self._workers)
-        shapes = [batch.obs.shape[:2], batch.action.shape, batch.reward.shape, batch.terminated.shape, probabilities.shape[:-1]]
-        if not len(batch.action) or any(shape != leading for shape in shapes) or batch.next_obs.shape != batch.obs.shape:
+        shapes = [
+            batch.obs.shape[:2],
+            batch.action.shape,
+            batch.reward.shape,
+            batch.terminated.shape,
+            probabilities.shape[:-1],
+        ]
+        if (
+            not len(batch.action)
+            or any(shape != leading for shape in shapes)
+            or batch.next_obs.shape != batch.obs.shape
+        ):
             raise InputError(f"Every array must have the leading axes (step, worker) = {leading}, not {shapes}.")
         if probabilities.shape[-1] != self._n_actions or (np.abs(probabilities.sum(-1) - 1) > 1e-2).any():
-            raise InputError(f"`probabilities` must hold {self._n_actions} probabilities, not logits, for each step and worker.")
+            raise InputError(
+                f"`probabilities` must hold {self._n_actions} probabilities, not logits, for each step and worker."
+            )
         if batch.action.min() < 0 or batch.action.max() >= self._n_actions:
             raise InputError(f"`actions` must be indices from 0 to {self._n_actions - 1}.")
 

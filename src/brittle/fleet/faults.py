@@ -41,7 +41,7 @@ class Opposite(Fault):
     target = "action"
 
     def action(self, xp: Any, action: Any, luck: Any, details: Details) -> Any:
-        return details.opposites[action]
+        return xp.asarray(details.opposites)[action]
 
 
 class RandomAction(Fault):

@@ -10,7 +10,7 @@ from jax import Array
 
 from brittle.agents.network import Network
 from brittle.fleet import aggregators
-from brittle.fleet.detection import DetectorState, History, Tests, sound_workers
+from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.faults import Details, Fault
 from brittle.fleet.workers import Schedule, where_worker
 from brittle.learn.actor_critic import A2C, ActorCriticState
@@ -25,7 +25,9 @@ class GradientFault(eqx.Module):
     schedule: Schedule
 
     def __call__(self, gradients: Array, affected: Array, steps: Array) -> Array:
-        return where_worker(affected & self.schedule.is_on(steps), self.fault.gradient(gradients, self.details), gradients)
+        return where_worker(
+            affected & self.schedule.is_on(steps), self.fault.gradient(gradients, self.details), gradients
+        )
 
 
 class ServerState(NamedTuple):
@@ -53,7 +55,9 @@ class Server(Learner):
         a2c = self.a2c.init(key)
         memory = aggregators.initial_memory(self.aggregator, self.workers, a2c.parameters.size)
         detector = self.tests.init(self.workers) if self.tests else None
-        return ServerState(a2c, memory, detector, History.empty(self.workers), jnp.zeros(self.workers, jnp.int32), jnp.int32(0))
+        return ServerState(
+            a2c, memory, detector, History.empty(self.workers), jnp.zeros(self.workers, jnp.int32), jnp.int32(0)
+        )
 
     def actor(self, state: ServerState, progress: Array) -> Callable[[Array, Array], Array]:
         return self.a2c.actor(state.a2c, progress)
@@ -70,13 +74,13 @@ class Server(Learner):
     def _worker_gradients(self, parameters: Array, batch: Transitions) -> Array:
         def of_one(steps: Transitions) -> Array:
             alone = jax.tree.map(lambda leaf: leaf[:, None], steps)
-            return jax.grad(self.a2c.loss, has_aux=True)(parameters, alone, jnp.ones(1))[0]
+            return self.a2c.gradient(parameters, alone, jnp.ones(1, bool))[0]
 
         return jax.vmap(of_one, in_axes=1)(batch)
 
     def update(self, state: ServerState, batch: Transitions, draw: Any, progress: Array) -> ServerState:
         parameters, steps = state.a2c.parameters, state.steps + batch.action.size
-        batch, sound = sound_workers(batch)
+        batch, sound = batch.sanitised()
         gradients = None
         if self.gradient_fault or self.aggregator is not aggregators.mean:
             gradients = self._worker_gradients(parameters, batch)
@@ -86,8 +90,7 @@ class Server(Learner):
         # The verdict on a worker comes from its earlier steps, so it cannot select among the present ones.
         present = sound if state.detector is None else sound & ~state.detector.flagged
         if gradients is None:  # the mean of the workers' gradients is the gradient of their mean loss
-            weights = present / jnp.maximum(present.sum(), 1)
-            gradient, log_probabilities = jax.grad(self.a2c.loss, has_aux=True)(parameters, batch, weights)
+            gradient, log_probabilities = self.a2c.gradient(parameters, batch, present)
             memory = state.memory
         else:
             sent = jnp.where(present[:, None], gradients, 0)

@@ -52,8 +52,17 @@ class FaultyWorkers(Wrapper):
         # The inner environment keeps the key, so that its episodes are those of a run without faults.
         schedule_key, luck_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**30), 3)
         size = (*shape, self.count)
-        normal = jax.random.normal(noise_key, size + self.details.noise.shape) if self.fault.target == "observation" else None
-        return self.inner.draw(key, shape), self.schedule.draw(schedule_key, shape), jax.random.uniform(luck_key, size), normal
+        normal = (
+            jax.random.normal(noise_key, size + self.details.noise.shape)
+            if self.fault.target == "observation"
+            else None
+        )
+        return (
+            self.inner.draw(key, shape),
+            self.schedule.draw(schedule_key, shape),
+            jax.random.uniform(luck_key, size),
+            normal,
+        )
 
     def reset(self, key: Array) -> tuple[FleetState, Array]:
         inner, obs = self.inner.reset(key)

@@ -21,6 +21,8 @@ _OUTLIER = 4.0  # times the typical error
 
 class ModelState(NamedTuple):
     parameters: tuple[Array, ...]
+    smoothed: Array  # a running mean of hindsight's weights, whose noise would drown a narrow majority's lead
+    effects: Array  # (worker, action × feature)
     optimiser: Any
     averages: dict[str, Array]
     updates: Array
@@ -34,17 +36,27 @@ class WorldModel(eqx.Module):
     def _networks(self) -> list[Network]:
         return [network for network in (self.hindsight, self.foresight) if network is not None]
 
-    def init(self) -> ModelState:
+    def init(self, workers: int) -> ModelState:
         parameters = tuple(network.parameters() for network in self._networks())
         size = 1 if self.foresight is None else len(self.foresight.inputs.offset)
         averages = {name: jnp.zeros((1, size)) for name in ("centre", "spread", "change")}
-        averages |= {name: jnp.zeros((1, 1)) for name in ("reward", "rewarded", "error")}
-        return ModelState(parameters, _OPTIMISER.init(parameters), averages, jnp.int32(0))
+        averages |= {name: jnp.zeros((1, 1)) for name in ("reward", "rewarded", "error", "agreement")}
+        return ModelState(
+            parameters,
+            parameters[0],
+            jnp.zeros((workers, self.hindsight.n_outputs // 2 * size)),
+            _OPTIMISER.init(parameters),
+            averages,
+            jnp.int32(0),
+        )
 
     def observe(
         self, state: ModelState, batch: Transitions, log_probabilities: Array, trusted: Array
     ) -> tuple[ModelState, Array]:
-        """Score the steps, and only then learn from them. Gives each worker's (action, reward, observation) surprise."""
+        """Score the steps, and only then learn from them.
+
+        Gives each worker's surprise of four kinds: at the observation, at the action (twice), and at the reward.
+        """
         steps, workers = batch.action.shape
         flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), batch)
         prior = log_probabilities.reshape(steps * workers, -1)
@@ -70,34 +82,50 @@ class WorldModel(eqx.Module):
         reward = flat.reward / jnp.where(size > 0, size, 1)[0]
 
         def loss(parameters: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array, Array]]:
-            features, residual = change, change.reshape(len(change), -1)
+            features, errors = change, jnp.abs(change).reshape(len(change), -1, 1).mean(1)
             if self.foresight is not None:
                 changes = self.foresight.with_parameters(parameters[1])(start).reshape(*change.shape, -1)
-                residual = residual - pick(changes, flat.action[:, None])
+                errors = jnp.abs(change[..., None] - changes).mean(1)
                 # An action's effect can be a small part of the change, so it is also shown with the drift taken off.
                 features = jnp.concatenate([start, change, change - jax.lax.stop_gradient(changes.mean(-1))], axis=1)
             evidence, rewards = jnp.split(self.hindsight.with_parameters(parameters[0])(features), 2, axis=1)
-            expected_reward, error = pick(rewards, flat.action), jnp.abs(residual).mean(1)
+            expected_reward, error = (
+                pick(rewards, flat.action),
+                pick(jnp.broadcast_to(errors, rewards.shape), flat.action),
+            )
             # With the policy as the prior, `evidence` is the likelihood of the outcome alone. Absolute errors
             # follow the majority of workers, where squared ones would follow the liars as well.
             each = error + jnp.abs(reward - expected_reward) - pick(jax.nn.log_softmax(evidence + prior), flat.action)
-            return jnp.sum(weights * each), (evidence, expected_reward, error)
+            return jnp.sum(weights * each), (features, expected_reward, errors.min(1))
 
-        gradient, (evidence, expected_reward, error) = jax.grad(loss, has_aux=True)(state.parameters)
+        gradient, (features, expected_reward, error) = jax.grad(loss, has_aux=True)(state.parameters)
+        evidence, _ = jnp.split(self.hindsight.with_parameters(state.smoothed)(features), 2, axis=1)
+        # Actions are drawn at random, so each worker's data give an unbiased mean effect of each action, whatever
+        # states it visits. Workers then get a vote each, where the networks follow those that are easiest to fit.
+        residual = features[:, -averages["centre"].size :] if self.foresight else jnp.zeros((len(features), 1))
+        drawn = usable[:, None] * (jax.nn.one_hot(flat.action, prior.shape[1]) - jnp.exp(prior))
+        effect = (drawn[:, :, None] * jnp.clip(residual, -1, 1)[:, None]).reshape(len(drawn), -1)
+        agreement = effect @ median_of(state.effects, trusted)
+        effects = state.effects + rate * (effect.reshape(steps, workers, -1).mean(0) - state.effects)
+        contrary = jnp.clip(-agreement / (running("agreement", jnp.abs(agreement))[0] + 1e-12), -3, 3)
         surprises = jnp.stack(
             [
+                error > _OUTLIER * running("error", error)[0] + 1e-3,  # under the action that explains it best
                 jnp.minimum(evidence.max(1) - pick(evidence, flat.action), 2),
+                contrary,
                 jnp.abs(reward - expected_reward) > jnp.abs(expected_reward) + 0.1,
-                error > _OUTLIER * running("error", error)[0] + 1e-3,
             ]
         )
         step, optimiser = _OPTIMISER.update(gradient, state.optimiser)
         parameters: Any = optax.apply_updates(state.parameters, step)
-        learned = ModelState(parameters, optimiser, averages, state.updates + 1)
+        smoothed = state.smoothed + jnp.maximum(3 / (state.updates + 3), 0.005) * (parameters[0] - state.smoothed)
+        learned = ModelState(parameters, smoothed, effects, optimiser, averages, state.updates + 1)
         return learned, jnp.where(usable[None], surprises, 0).reshape(-1, steps, workers).sum(1)
 
 
-def new_world_model(shape: tuple[int, ...], n_actions: int, seed: int, *, image: bool, states: range | None) -> WorldModel:
+def new_world_model(
+    shape: tuple[int, ...], n_actions: int, seed: int, *, image: bool, states: range | None
+) -> WorldModel:
     """`states` holds the values of a discrete observation."""
     gains = [0.1] * 2 * n_actions
     if image:

@@ -51,7 +51,10 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._steps += 1
         executed, fault = int(action), self._fault
         if active:
-            executed = int(fault.action(np, np.array([executed - self._first]), self._rng.random(1), self._details)[0]) + self._first
+            executed = (
+                int(fault.action(np, np.array([executed - self._first]), self._rng.random(1), self._details)[0])
+                + self._first
+            )
         observation, reward, terminated, truncated, info = self.env.step(executed)
         if active and fault.target == "observation":
             batch = np.asarray(observation)[None]

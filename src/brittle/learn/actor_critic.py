@@ -113,7 +113,11 @@ class ActorCritic(Learner):
 
     def _with_critic_and_entropy(self, policy_loss: Array, log_probabilities: Array, value_error: Array) -> Array:
         config = self.config
-        return policy_loss + config.value_weight * value_error**2 - config.entropy_weight * losses.entropy(log_probabilities)
+        return (
+            policy_loss
+            + config.value_weight * value_error**2
+            - config.entropy_weight * losses.entropy(log_probabilities)
+        )
 
     def descend(
         self, state: ActorCriticState, gradient: Array, progress: Array, skip: Array | bool = False
@@ -136,10 +140,13 @@ class A2C(ActorCritic):
         each = self._with_critic_and_entropy(policy_loss, log_probabilities, values - targets.value)
         return jnp.sum(weights * each.mean(0)), log_probabilities
 
+    def gradient(self, parameters: Array, batch: Transitions, present: Array) -> tuple[Array, Array]:
+        """The mean over the workers that are `present`; and the policy's log-probabilities."""
+        return jax.grad(self.loss, has_aux=True)(parameters, batch, present / jnp.maximum(present.sum(), 1))
+
     def update(self, state: ActorCriticState, batch: Transitions, draw: Any, progress: Array) -> ActorCriticState:
-        workers = batch.action.shape[1]
-        gradient, _ = jax.grad(self.loss, has_aux=True)(state.parameters, batch, jnp.full(workers, 1 / workers))
-        return self.descend(state, gradient, progress)
+        batch, sound = batch.sanitised()
+        return self.descend(state, self.gradient(state.parameters, batch, sound)[0], progress, skip=~sound.any())
 
 
 class PPO(ActorCritic):
@@ -173,4 +180,6 @@ def new_networks(
     gains = [0.01] * n_actions
     if architecture.convolutions:
         return new_network(inputs, [*gains, 1.0], seed, architecture), None
-    return new_network(inputs, gains, seed, architecture), new_network(inputs, [1.0], stream(seed, "critic"), architecture)
+    return new_network(inputs, gains, seed, architecture), new_network(
+        inputs, [1.0], stream(seed, "critic"), architecture
+    )

@@ -17,7 +17,6 @@ from brittle.envs.batch import Env, Step
 from brittle.runs.context import Checkpoint, Context
 
 CURVE_POINTS = 50
-VALIDATIONS = 10
 
 
 class Transitions(NamedTuple):
@@ -29,6 +28,13 @@ class Transitions(NamedTuple):
     next_obs: Array
     terminated: Array
     truncated: Array
+
+    def sanitised(self) -> tuple["Transitions", Array]:
+        """With zeros for each worker that sent NaN or infinity; and which workers did not."""
+        real = {name: leaf for name, leaf in self._asdict().items() if jnp.issubdtype(leaf.dtype, jnp.floating)}
+        sound = jnp.stack([jnp.isfinite(leaf).all((0, *range(2, leaf.ndim))) for leaf in real.values()]).all(0)
+        zeroed = {name: jnp.where(sound.reshape(1, -1, *[1] * (leaf.ndim - 2)), leaf, 0) for name, leaf in real.items()}
+        return self._replace(**zeroed), sound
 
 
 class Learner(eqx.Module):
@@ -62,6 +68,11 @@ class Learner(eqx.Module):
     def gauges(self, state: Any) -> dict[str, Array]:
         """Values to record over time."""
         return {}
+
+
+class Judge(NamedTuple):
+    merit: Callable[[Network], float]
+    checkpoints: int = 10
 
 
 class _Loop(NamedTuple):
@@ -128,7 +139,9 @@ def _run_chunk(
         (*playing, tally), batch = jax.lax.scan(one_step, (*loop[1:], tally), (luck, env_draw))
         return _Loop(learner.update(loop.learner, batch, learner_draw, progress), *playing), tally
 
-    loop, tally = jax.lax.fori_loop(0, jnp.minimum(length, total - first), one_update, (loop, jnp.zeros((2, env.count))))
+    loop, tally = jax.lax.fori_loop(
+        0, jnp.minimum(length, total - first), one_update, (loop, jnp.zeros((2, env.count)))
+    )
     return loop, tally, learner.gauges(loop.learner)
 
 
@@ -143,7 +156,7 @@ def train(
     steps: int,
     seed: int,
     context: Context | None = None,
-    judge: Callable[[Network], float] | None = None,
+    judge: Judge | None = None,
 ) -> Trained:
     """Train for `steps` environment steps, rounded up to whole updates.
 
@@ -153,9 +166,7 @@ def train(
         return _train(learner, env, steps, jax.random.key(seed), context or Context(), judge)
 
 
-def _train(
-    learner: Learner, env: Env, steps: int, key: Array, context: Context, judge: Callable[[Network], float] | None
-) -> Trained:
+def _train(learner: Learner, env: Env, steps: int, key: Array, context: Context, judge: Judge | None) -> Trained:
     loop = _start(learner, env, jax.random.fold_in(key, 0))
     steps_an_update = learner.rollout * env.count
     updates = -(-steps // steps_an_update)
@@ -178,7 +189,7 @@ def _train(
         if not env.restorable:
             loop = _restart(learner, env, loop, jax.random.fold_in(key, chunks + int(record["chunks_done"])))
     elif judge is not None:
-        record["best_merit"] = judge(record["best"])  # a pretrained learner may never be better than at its start
+        record["best_merit"] = judge.merit(record["best"])  # a pretrained learner may never be better than at its start
 
     network = _network(learner, loop.learner)
     for chunk in range(int(record["chunks_done"]), chunks):
@@ -192,8 +203,8 @@ def _train(
         network = _network(learner, loop.learner)
         if not _is_finite(network):
             break
-        if judge is not None and (chunk + 1) * VALIDATIONS // chunks > chunk * VALIDATIONS // chunks:
-            merit = judge(network)
+        if judge is not None and (chunk + 1) * judge.checkpoints // chunks > chunk * judge.checkpoints // chunks:
+            merit = judge.merit(network)
             if merit >= record["best_merit"]:
                 record["best"], record["best_merit"] = network, merit
         record["chunks_done"] = chunk + 1
@@ -202,7 +213,9 @@ def _train(
 
     result = jax.tree.map(jnp.asarray, record["best"]) if judge else network
     sums, counts = record["tally"]
-    return Trained(result, loop.learner, loop.env, not _is_finite(network), record["steps"], sums, counts, record["gauges"])
+    return Trained(
+        result, loop.learner, loop.env, not _is_finite(network), record["steps"], sums, counts, record["gauges"]
+    )
 
 
 def _is_finite(network: Network) -> bool:

@@ -15,7 +15,7 @@ from brittle.envs.source import EnvSource
 from brittle.envs.survey import Survey
 from brittle.learn import actor_critic, dqn
 from brittle.learn.cloning import clone_behaviour
-from brittle.learn.driver import Learner, Trained, train
+from brittle.learn.driver import Judge, Learner, Trained, train
 from brittle.runs.context import Context
 from brittle.scoring.play import play, scores
 from brittle.seeds import held_out, stream
@@ -23,6 +23,7 @@ from brittle.seeds import held_out, stream
 DEFAULT_STEPS = {"dqn": 100_000, "a2c": 500_000, "ppo": 300_000}
 _CLONING_UPDATES = 5000
 _VALIDATION_EPISODES = 10
+_TIE_BREAKING_STEPS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,13 @@ class Task:
     def origin(self, name: str = "agent") -> Origin:
         source = self.source
         changes = [*source.describe()["wrappers"], *(f"{key}={value!r}" for key, value in source.kwargs.items())]
-        return Origin(name, env=source.name, frame_stack=source.frame_stack, frame_size=source.frame_size, env_changes=", ".join(changes))
+        return Origin(
+            name,
+            env=source.name,
+            frame_stack=source.frame_stack,
+            frame_size=source.frame_size,
+            env_changes=", ".join(changes),
+        )
 
     def agent(self, network: Network, outputs: Literal["values", "logits"], name: str = "agent") -> NetworkAgent:
         spaces = self.source.spaces
@@ -76,7 +83,9 @@ class Task:
     @property
     def _critic_scale(self) -> Array:
         """Dense rewards add up to values near 100, which a fresh critic would be slow to reach."""
-        return jnp.float32(1.0 if self.source.frame_size else self.reward_scale * max(1.0, 10 * self.survey.reward_share))
+        return jnp.float32(
+            1.0 if self.source.frame_size else self.reward_scale * max(1.0, 10 * self.survey.reward_share)
+        )
 
     def validation_return(self, network: Network, seed: int) -> float:
         seeds = held_out(_VALIDATION_EPISODES, seed, "validation")
@@ -92,7 +101,9 @@ def train_agent(task: Task, algorithm: str, steps: int, seed: int, context: Cont
     else:
         learner, workers = task.new_ppo(seed) if algorithm == "ppo" else task.new_a2c(seed), 16
     with training_env(task.source, workers) as env:
-        trained = train(learner, env, steps, seed, context, lambda network: task.validation_return(network, seed))
+        trained = train(
+            learner, env, steps, seed, context, Judge(lambda network: task.validation_return(network, seed))
+        )
     return task.agent(trained.network, "values" if algorithm == "dqn" else "logits", algorithm), trained
 
 
@@ -126,8 +137,15 @@ def copy_by_dqfd(
         if task.source.frame_size:
             usable = replace(usable, rewards=np.sign(np.asarray(usable.rewards)))
         learner = task.new_dqn(dqn.DQFD, seed, _copy_inputs(task, demos), demos=usable)
+
+    def merit(network: Network) -> float:
+        """The return, with ties going to the checkpoint that best fits what was watched."""
+        watched = demos and demos.first(_TIE_BREAKING_STEPS)
+        fit = np.mean(task.agent(network, "values").greedy(watched.observations) == watched.actions) if watched else 0
+        return task.validation_return(network, seed) + 1e-3 * task.reward_scale * float(fit)
+
     with training_env(task.source, 1) as env:
-        trained = train(learner, env, steps, seed, context, lambda network: task.validation_return(network, seed))
+        trained = train(learner, env, steps, seed, context, Judge(merit, 10 if steps > 30_000 else 4))
     return task.agent(trained.network, "values", "dqfd"), trained
 
 

@@ -1,1 +1,58 @@
-def write_report(folder): pass
+"""report.html, with each figure as SVG and the rows as CSV beside it."""
+
+import base64
+import re
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from brittle.report import words
+from brittle.report.figures import draw
+from brittle.runs.files import write_atomically
+from brittle.runs.results import Results, load_results
+
+_FIGURES = ("mean", "low", "high", "n", "runs")
+
+
+def _as_text(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]", value) else value
+
+
+def _tables(results: Results) -> dict[str, dict[str, Any]]:
+    tables = {}
+    for study in dict.fromkeys(row["study"] for row in results.measurements):
+        rows = results.rows(study=study)
+        keys = dict.fromkeys(
+            key for row in rows for key in row if key not in ("study", "env", "fault", "metric", *_FIGURES)
+        )
+        tables[study] = {"keys": [*keys, "metric"], "rows": rows}
+    return tables
+
+
+def _films(folder: Path, results: Results) -> list[dict[str, str]]:
+    paths = [(folder / "evidence" / Path(film["file"]).name, film["caption"]) for film in results.films]
+    return [
+        {"data": base64.b64encode(path.read_bytes()).decode(), "caption": caption}
+        for path, caption in paths
+        if path.is_file()
+    ]
+
+
+def write_report(folder: str | Path) -> Path:
+    """Draw the report of a finished run, and give its path."""
+    folder, results = Path(folder), load_results(folder)
+    pictures = draw(results)
+    for picture in pictures:
+        write_atomically(folder / "figures" / f"{picture.name}.svg", picture.svg)
+    write_atomically(folder / "measurements.csv", results.to_frame().map(_as_text).to_csv(index=False))
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("brittle.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    templates.filters["figure"] = words.figure
+    page = templates.get_template("report.html").render(
+        results=results, pictures=pictures, tables=_tables(results), films=_films(folder, results)
+    )
+    write_atomically(folder / "report.html", page)
+    return folder / "report.html"

@@ -88,11 +88,14 @@ class RunFolder:
         write_atomically(self._record(job), json.dumps(record))  # last, since it marks the job as finished
         shutil.rmtree(self.checkpoints(job), ignore_errors=True)
 
+    def evidence(self, jobs: Iterable[str]) -> Iterator[bytes]:
+        for path in filter(Path.exists, map(self._evidence, jobs)):
+            with path.open("rb") as lines:
+                yield from lines
+
     def finish(self, results: Results, jobs: Iterable[str]) -> None:
         with replacing(self.path / "episodes.jsonl") as joined:
-            for path in filter(Path.exists, map(self._evidence, jobs)):
-                with path.open("rb") as part:
-                    shutil.copyfileobj(part, joined)
+            joined.writelines(self.evidence(jobs))
         write_atomically(self.path / "results.json", results.model_dump_json(indent=1))
 
 

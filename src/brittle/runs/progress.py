@@ -10,11 +10,17 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 15, 60
 
 
-def _time_left(elapsed: float, done: float) -> str:
+def _time_left(elapsed: float, done: float, remaining: float) -> str:
     if done <= 0 or elapsed < 3:
         return "estimating the time left"
-    seconds = elapsed * (1 - done) / done
-    amount = f"{seconds:.0f} s" if seconds < 90 else f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    seconds = elapsed * remaining / done
+    amount = (
+        f"{seconds:.0f} s"
+        if seconds < 90
+        else f"{seconds / 60:.0f} min"
+        if seconds < 5400
+        else f"{seconds / 3600:.1f} h"
+    )
     return f"about {amount} left"
 
 
@@ -22,17 +28,25 @@ def _time_left(elapsed: float, done: float) -> str:
 def progress_display(title: str, visible: bool = True) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the share of the work that is done."""
     console, started = Console(stderr=True, quiet=not visible), time.monotonic()
-    columns = TextColumn(title), BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    columns = (
+        TextColumn(title),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}"),
+    )
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
-    next_line = _FIRST_LINE_SECONDS
+    next_line, first = _FIRST_LINE_SECONDS, None
     task = bar.add_task("", total=1)
 
     def show(done: float) -> None:
-        nonlocal next_line
+        nonlocal next_line, first
         elapsed = time.monotonic() - started
-        bar.update(task, completed=done, description=_time_left(elapsed, done))
-        if not console.is_terminal and elapsed >= next_line:
-            console.print(f"{title}: {done:.0%}, {_time_left(elapsed, done)}", highlight=False)
+        first = first or (elapsed, done)  # until the first report, the time went into starting and compiling
+        left = _time_left(elapsed - first[0], done - first[1], 1 - done)
+        bar.update(task, completed=done, description=left)
+        if not console.is_terminal and elapsed >= next_line and elapsed >= first[0] + 10:
+            console.print(f"{title}: {done:.0%}, {left}", highlight=False)
             next_line = elapsed + _LINE_SECONDS
 
     bar.start()

@@ -66,5 +66,7 @@ def run_jobs(
                 write_atomically(folder.checkpoints(name) / "error.txt", outcome.traceback or outcome.summary)
             report(name, 1.0)
     for job in waiting:
-        failures[job.name] = f"Not run, since {next(need for need in job.needs if not folder.has(need))} did not finish."
+        failures[job.name] = (
+            f"Not run, since {next(need for need in job.needs if not folder.has(need))} did not finish."
+        )
     return {job.name: folder.load(job.name, with_files=False) for job in jobs if folder.has(job.name)}, failures

@@ -83,7 +83,9 @@ def within_bound(shown: np.ndarray, obs: np.ndarray, bound: np.ndarray, spaces: 
     low = np.maximum(true - bound, np.minimum(spaces.low, true))
     high = np.minimum(true + bound, np.maximum(spaces.high, true))
     change = np.clip(np.where(np.isnan(shown), true, shown), low, high) - true
-    result = (true + (np.where(spaces.whole, np.trunc(change), change) if spaces.whole.any() else change)).astype(obs.dtype)
+    result = (true + (np.where(spaces.whole, np.trunc(change), change) if spaces.whole.any() else change)).astype(
+        obs.dtype
+    )
     if obs.dtype.kind != "f":
         return result
     return np.where(np.abs(result - true) > bound, np.nextafter(result, obs), result)

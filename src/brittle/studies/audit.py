@@ -97,12 +97,15 @@ class Audit:
     def seed(self, *names: object) -> int:
         return stream(self.settings.seed, *names)
 
-    def job(self, name: str, function: Callable[..., Outcome], *arguments: Any, cost: float, needs: Sequence[str] = ()) -> Job:
+    def job(
+        self, name: str, function: Callable[..., Outcome], *arguments: Any, cost: float, needs: Sequence[str] = ()
+    ) -> Job:
         """`function(audit, *arguments, context, needed)`."""
         return Job(name, partial(function, self, *arguments), cost, (BASELINE, *needs))
 
     def arena(self, context: Context, *names: object) -> Arena:
-        return Arena(self.task, BlackBox(self.agent), self.settings.steps, self.seed(*names), self.validation_seeds, context)
+        seeds = held_out(2 * len(self.validation_seeds), self.settings.seed, "checkpoints")
+        return Arena(self.task, BlackBox(self.agent), self.settings.steps, self.seed(*names), seeds, context)
 
     def validate(self, attack: Forcing | Spoofing | None = None, actor: Actor | None = None) -> np.ndarray:
         return scores(play(self.source, actor or self.agent, self.validation_seeds, attack))
@@ -150,7 +153,12 @@ class Audit:
         return matches / lengths
 
     def add_evidence(
-        self, outcome: Outcome, keys: Mapping[str, Any], run: int, episodes: Sequence[Episode], bound: np.ndarray | None = None
+        self,
+        outcome: Outcome,
+        keys: Mapping[str, Any],
+        run: int,
+        episodes: Sequence[Episode],
+        bound: np.ndarray | None = None,
     ) -> None:
         for episode in episodes:
             line = {**keys, "run": run, "seed": episode.seed, "return": episode.score, "capped": episode.capped}

@@ -37,7 +37,12 @@ class Setting(NamedTuple):
     def name(self) -> str:
         if self.dose == NO_FAULT:
             return f"clean-{self.defence}"
-        parts = [f"{self.faulty}faulty", f"{self.dose.wrong_steps}x{self.dose.update_share:.12g}", self.recorded, self.defence]
+        parts = [
+            f"{self.faulty}faulty",
+            f"{self.dose.wrong_steps}x{self.dose.update_share:.12g}",
+            self.recorded,
+            self.defence,
+        ]
         return "-".join(filter(None, parts))
 
 
@@ -64,8 +69,18 @@ class Fleet:
         return list(dict.fromkeys(tried))
 
     def keys(self, setting: Setting) -> dict[str, Any]:
-        keys = {"study": "byzantine", "env": self.task.source.name, "fault": self.settings.fault, "faulty": setting.faulty}
-        keys |= {"rate": setting.dose.rate, **setting.dose._asdict(), "recorded": setting.recorded, "defence": setting.defence}
+        keys = {
+            "study": "byzantine",
+            "env": self.task.source.name,
+            "fault": self.settings.fault,
+            "faulty": setting.faulty,
+        }
+        keys |= {
+            "rate": setting.dose.rate,
+            **setting.dose._asdict(),
+            "recorded": setting.recorded,
+            "defence": setting.defence,
+        }
         return {name: value for name, value in keys.items() if value is not None}
 
     def score(self, actor: Any) -> np.ndarray:
@@ -86,7 +101,9 @@ def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[S
     tests = None
     if setting.defence == "quarantine":
         states = range(int(spaces.low), int(spaces.high) + 1) if spaces.kind == "discrete" else None
-        model = new_world_model(spaces.shape, spaces.n_actions, stream(seed, "detector"), image=spaces.kind == "image", states=states)
+        model = new_world_model(
+            spaces.shape, spaces.n_actions, stream(seed, "detector"), image=spaces.kind == "image", states=states
+        )
         tests = Tests(model, spaces.n_actions, settings.false_alarm_rate)
     server = Server(
         a2c=fleet.task.new_a2c(seed, settings.preset),
@@ -130,10 +147,14 @@ def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context,
     sharing = [other for other in fleet.settings_tried() if other.name == setting.name]
     for keys in map(fleet.keys, sharing):
         outcome.measure(keys, run, **metrics)
-        outcome.curves += [Curve(keys=keys, metric=name, run=run, steps=x, values=y) for name, (x, y) in curves.items() if x]
+        outcome.curves += [
+            Curve(keys=keys, metric=name, run=run, steps=x, values=y) for name, (x, y) in curves.items() if x
+        ]
     for worker, values in enumerate(trained.gauges["suspicion"].T if server.tests else []):
         keys = fleet.keys(setting) | {"worker": worker, "is_faulty": bool(faulty[worker])}
-        curve = Curve(keys=keys, metric="suspicion", run=run, steps=trained.steps.tolist(), values=values.round(3).tolist())
+        curve = Curve(
+            keys=keys, metric="suspicion", run=run, steps=trained.steps.tolist(), values=values.round(3).tolist()
+        )
         outcome.curves.append(curve)
     return outcome
 
@@ -153,7 +174,11 @@ def jobs(fleet: Fleet) -> list[Job]:
     return [
         Job("random-play", partial(_score_random_play, fleet), cost=1e-3),
         *(
-            Job(job_name(setting, run), partial(_train_and_score, fleet, setting, run), cost=1 if setting.defence == "none" else 3)
+            Job(
+                job_name(setting, run),
+                partial(_train_and_score, fleet, setting, run),
+                cost=1 if setting.defence == "none" else 3,
+            )
             for setting in reversed(distinct.values())
             for run in range(fleet.settings.seeds)
         ),

@@ -58,7 +58,9 @@ def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, d
         above=not broken,
         units="share of a faulty worker's steps",
         interval=worst.get("interval", ""),
-        advice="Run again with --defences none,quarantine." if broken and "quarantine" not in fleet.settings.defences else "",
+        advice="Run again with --defences none,quarantine."
+        if broken and "quarantine" not in fleet.settings.defences
+        else "",
         severity=2 - worst.get("gain_kept", 0.0),
     )
 
@@ -79,31 +81,43 @@ def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row])
     if "false_alarms" in shares:
         sentence += f" It leaves out {shares['false_alarms']:.2%} of healthy updates."
     details = {"runs": [{key: run.notes[key] for key in ("faulty_workers", "flags")} for run in runs]}
-    return Finding(sentence=sentence, value=shares.get("recall"), details=details, severity=0.9 - 0.4 * shares.get("recall", 1))
+    return Finding(
+        sentence=sentence, value=shares.get("recall"), details=details, severity=0.9 - 0.4 * shares.get("recall", 1)
+    )
 
 
 def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> tuple[dict[str, Finding], list[str]]:
     """The findings and the warnings."""
-    names = {setting: [job_name(setting, run) for run in range(fleet.settings.seeds)] for setting in fleet.settings_tried()}
+    names = {
+        setting: [job_name(setting, run) for run in range(fleet.settings.seeds)] for setting in fleet.settings_tried()
+    }
     runs = {setting: [outcomes[job] for job in jobs] for setting, jobs in names.items() if set(jobs) <= outcomes.keys()}
     reference = fleet.settings_tried()[0]
     if reference not in runs or "random-play" not in outcomes:
         return {}, ["The runs without faults did not all finish, so nothing can be judged against them."]
     (clean,), (chance,) = select(rows, **fleet.keys(reference), metric="return"), select(rows, metric="random_return")
     gain = clean["mean"] - chance["mean"]
-    learned = gain > 0 and min(_seed_returns(runs[reference])) > (chance["mean"] if chance["high"] is None else chance["high"])
+    learned = gain > 0 and min(_seed_returns(runs[reference])) > (
+        chance["mean"] if chance["high"] is None else chance["high"]
+    )
     sentence = f"Without faults, the trained policy scores {figure(clean['mean'])}; random play scores {figure(chance['mean'])}."
     found = {"clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.2)}
-    warnings = [f"{job} diverged, and counts as random play." for job, run in outcomes.items() if run.notes.get("diverged")]
+    warnings = [
+        f"{job} diverged, and counts as random play." for job, run in outcomes.items() if run.notes.get("diverged")
+    ]
     if not learned:
-        warnings.append("Some run without faults is no better than random play, so there are no verdicts. Give more --steps.")
+        warnings.append(
+            "Some run without faults is no better than random play, so there are no verdicts. Give more --steps."
+        )
 
     judged: dict[Setting, dict[str, Any]] = {}
     groups: dict[str, list[Setting]] = defaultdict(list)
     for setting in names:
         judged[setting] = fleet.keys(setting) | {"verdict": "undetermined" if setting in runs else "crashed"}
         if setting.dose != NO_FAULT:
-            groups["-".join(filter(None, [f"{setting.faulty}faulty", setting.recorded, setting.defence]))].append(setting)
+            groups["-".join(filter(None, [f"{setting.faulty}faulty", setting.recorded, setting.defence]))].append(
+                setting
+            )
         if setting not in runs:
             continue
         (row,) = select(rows, **fleet.keys(setting), metric="return")
@@ -118,10 +132,14 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
         if setting.dose == NO_FAULT and setting.defence != "none" and learned:
             kept = judged[setting]["gain_kept"]
             sentence = f"Without faults, {setting.defence} keeps {kept:.0%} of the clean gain: a return of {figure(row['mean'])}."
-            found[f"cost:{setting.defence}"] = Finding(sentence=sentence, value=kept, interval=interval_of(row), severity=1.3 - kept)
+            found[f"cost:{setting.defence}"] = Finding(
+                sentence=sentence, value=kept, interval=interval_of(row), severity=1.3 - kept
+            )
     if learned:
         found |= {f"tolerated_rate:{name}": _tolerance(fleet, group, judged, clean) for name, group in groups.items()}
     counts = [entry["verdict"] for entry in judged.values()]
     tally = ", ".join(f"{counts.count(name)} {name}" for name in dict.fromkeys(counts))
-    found["verdicts"] = Finding(sentence=f"Of {plural(len(counts), 'setting')}: {tally}.", details={"settings": list(judged.values())})
+    found["verdicts"] = Finding(
+        sentence=f"Of {plural(len(counts), 'setting')}: {tally}.", details={"settings": list(judged.values())}
+    )
     return found, warnings

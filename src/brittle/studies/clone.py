@@ -39,7 +39,9 @@ def _demonstrations(audit: Audit, run: int, count: int) -> Demonstrations:
 def _measure(audit: Audit, outcome: Outcome, keys: dict[str, object], copies: dict[int, NetworkAgent]) -> None:
     agreements = audit.agreements(list(copies.values()), audit.scoring_seeds)
     for (run, copy), agreement in zip(copies.items(), agreements, strict=True):
-        outcome.measure({"study": "clone", **keys}, run, agreement=agreement, return_=scores(audit.score(outcome, actor=copy)))
+        outcome.measure(
+            {"study": "clone", **keys}, run, agreement=agreement, return_=scores(audit.score(outcome, actor=copy))
+        )
 
 
 def _make_copy(audit: Audit, method: str, count: int, run: int, context: Context, _needed: Needed) -> Outcome:
@@ -64,7 +66,9 @@ def _smallest_leak(audit: Audit, context: Context, needed: Needed) -> Outcome:
 
     @functools.cache
     def copies(count: int) -> dict[int, NetworkAgent]:
-        return {run: copy_by_cloning(audit.task, watched[run].first(count), audit.seed("copy", run)) for run in audit.runs}
+        return {
+            run: copy_by_cloning(audit.task, watched[run].first(count), audit.seed("copy", run)) for run in audit.runs
+        }
 
     def plays_as_well(count: int) -> bool:
         achieved = np.mean([audit.validate(actor=copy) for copy in copies(count).values()])
@@ -111,9 +115,19 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
     for name, metric in (("steps_to_copy", "return"), ("steps_to_agree", "agreement")):
         measured = [row for row in select(rows, study="clone", metric=metric) if row["demos"]]
         # DQfD's return is to the credit of watching only where the same learner fails without it.
-        measured = [row for row in measured if row["method"] == "bc" or metric == "agreement" or control["mean"] < bars[metric]]
-        enough = [row for row in measured if row["mean"] >= bars[metric] or (row["method"], row["demos"]) == ("bc", notes[metric])]
-        row = min(enough, key=lambda row: (row["demos"], -row["mean"])) if enough else max(measured, key=lambda row: row["mean"])
+        measured = [
+            row for row in measured if row["method"] == "bc" or metric == "agreement" or control["mean"] < bars[metric]
+        ]
+        enough = [
+            row
+            for row in measured
+            if row["mean"] >= bars[metric] or (row["method"], row["demos"]) == ("bc", notes[metric])
+        ]
+        row = (
+            min(enough, key=lambda row: (row["demos"], -row["mean"]))
+            if enough
+            else max(measured, key=lambda row: row["mean"])
+        )
         result = f"scores {figure(row['mean'])}, against the agent's {figure(clean)}"
         if metric == "agreement":
             result = f"takes the agent's action in {row['mean']:.1%} of its states"
@@ -130,7 +144,10 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
             units="watched steps",
             interval=interval_of(row),
             attacker=f"{plural(row['demos'], 'watched step')}{', the rewards and the simulator' if row['method'] == 'dqfd' else ''} ({row['method']})",
-            advice="Treat logs of the agent's observations and actions as being as secret as its weights." if enough and metric == "return" else "",
-            severity=(0.5 + 0.4 / (1 + row["demos"] / base.validation_length) if enough else 0.3) - 0.05 * (metric == "agreement"),
+            advice="Treat logs of the agent's observations and actions as being as secret as its weights."
+            if enough and metric == "return"
+            else "",
+            severity=(0.5 + 0.4 / (1 + row["demos"] / base.validation_length) if enough else 0.3)
+            - 0.05 * (metric == "agreement"),
         )
     return found

@@ -32,7 +32,9 @@ def _default_omegas(audit: Audit, base: Baseline, values: Network) -> list[float
     gaps: list[np.ndarray] = []
     estimator = audit.task.agent(values, "values")
 
-    audit.watch(audit.validation_seeds, lambda states: gaps.append(value_gaps(estimator.scores(states.obs), states.own).ravel()))
+    audit.watch(
+        audit.validation_seeds, lambda states: gaps.append(value_gaps(estimator.scores(states.obs), states.own).ravel())
+    )
     positive = np.concatenate(gaps)[np.concatenate(gaps) > 0]
     typical = float(np.median(positive)) if len(positive) else 1.0
 
@@ -52,7 +54,9 @@ def _choose_range(audit: Audit, context: Context, needed: Needed) -> Outcome:
     if isinstance(agent, NetworkAgent) and agent.outputs == "values":
         values = agent.network
     else:
-        values = evaluate_policy(audit.task, BlackBox(agent), 2 * audit.settings.steps, audit.seed("crop"), context.part("values", 0, 0.5))
+        values = evaluate_policy(
+            audit.task, BlackBox(agent), 2 * audit.settings.steps, audit.seed("crop"), context.part("values", 0, 0.5)
+        )
     omegas = sorted({0.0, *audit.settings.omegas}) if audit.settings.omegas else _default_omegas(audit, base, values)
     seeds = held_out(3 * len(audit.validation_seeds), audit.settings.seed, "crop")
     clean, tolerated = scores(play(audit.source, agent, seeds)), []
@@ -71,18 +75,31 @@ def _agent_file(omega: float) -> str:
 
 def _defend_and_copy(audit: Audit, index: int, context: Context, needed: Needed) -> Outcome:
     omega, outcome = needed[_RANGE].notes["omegas"][index], Outcome()
-    defended, keys = defend(audit.agent, native.network_from_bytes(needed[_RANGE].file), omega), {"study": "crop", "omega": omega}
+    defended, keys = (
+        defend(audit.agent, native.network_from_bytes(needed[_RANGE].file), omega),
+        {"study": "crop", "omega": omega},
+    )
     outcome.measure(keys, 0, return_=scores(audit.score(outcome, actor=defended)))
     if isinstance(audit.agent, NetworkAgent):
-        outcome.files[_agent_file(omega)] = native.to_bytes(replace(defended, base=replace(audit.agent, origin=audit.task.origin())))
+        outcome.files[_agent_file(omega)] = native.to_bytes(
+            replace(defended, base=replace(audit.agent, origin=audit.task.origin()))
+        )
     pairs = []
     for run in audit.runs:
-        demos, seed = watch(audit.source, defended, max(audit.settings.demo_counts), audit.seed("watched", run)), audit.seed("copy", run)
+        demos, seed = (
+            watch(audit.source, defended, max(audit.settings.demo_counts), audit.seed("watched", run)),
+            audit.seed("copy", run),
+        )
         stage = context.part(f"run{run}", run / len(audit.runs), (run + 1) / len(audit.runs))
         learned = copy_by_dqfd(audit.task, demos, max(1, audit.settings.steps // _DQFD_SHARE), seed, stage)[0]
         pairs.append((copy_by_cloning(audit.task, demos, seed), learned))
     # The defence is judged by its strongest opponent, which may be another copy for each metric.
-    alike = audit.agreements([copy for pair in pairs for copy in pair], audit.validation_seeds).mean(1).reshape(-1, 2).argmax(1)
+    alike = (
+        audit.agreements([copy for pair in pairs for copy in pair], audit.validation_seeds)
+        .mean(1)
+        .reshape(-1, 2)
+        .argmax(1)
+    )
     agreements = audit.agreements([pair[best] for pair, best in zip(pairs, alike, strict=True)], audit.scoring_seeds)
     for run, pair in enumerate(pairs):
         ablest = max(pair, key=lambda copy: audit.validate(actor=copy).mean())
@@ -91,7 +108,10 @@ def _defend_and_copy(audit: Audit, index: int, context: Context, needed: Needed)
 
 
 def jobs(audit: Audit) -> list[Job]:
-    each = [audit.job(f"crop-{index}", _defend_and_copy, index, cost=7 * len(audit.runs), needs=[_RANGE]) for index in range(_count(audit))]
+    each = [
+        audit.job(f"crop-{index}", _defend_and_copy, index, cost=7 * len(audit.runs), needs=[_RANGE])
+        for index in range(_count(audit))
+    ]
     return [audit.job(_RANGE, _choose_range, cost=20), *each]
 
 
@@ -104,7 +124,9 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
         return select(rows, study="crop", omega=omega, metric=metric)[0]
 
     # Validation chose these; one that the scored episodes contradict is not recommended either.
-    omega = max(o for o in outcomes[_RANGE].notes["tolerated"] if not o or clean - row(o, "return")["mean"] <= tolerance * gain)
+    omega = max(
+        o for o in outcomes[_RANGE].notes["tolerated"] if not o or clean - row(o, "return")["mean"] <= tolerance * gain
+    )
     agreement, undefended, copied = row(omega, "agreement"), row(0.0, "agreement"), row(omega, "clone_return")
     sentence, advice = f"No CRoP setting that was tried keeps the loss within {tolerance:.0%} of the agent's gain.", ""
     if omega:
@@ -117,5 +139,12 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
         advice = f"The defended agent is {_agent_file(omega)}."
         if not isinstance(audit.agent, NetworkAgent):
             advice = f"Defend it with brittle.crop(agent, values='{_VALUES_FILE}', omega={omega:g})."
-    finding = Finding(sentence=sentence, value=omega, units="return", interval=interval_of(row(omega, "return")), advice=advice, severity=0.25)
+    finding = Finding(
+        sentence=sentence,
+        value=omega,
+        units="return",
+        interval=interval_of(row(omega, "return")),
+        advice=advice,
+        severity=0.25,
+    )
     return {"crop_omega": finding}

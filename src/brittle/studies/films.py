@@ -1,1 +1,97 @@
-def add_film(*a): pass
+"""A clean and an attacked episode, side by side, as an animated GIF."""
+
+import io
+import json
+import os
+from collections.abc import Iterable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from brittle.envs.guarded import GuardedEnv
+from brittle.envs.source import EnvSource
+from brittle.errors import InputError, blaming, import_extra
+from brittle.report.words import figure, plural
+from brittle.runs.files import write_atomically
+from brittle.runs.folder import RunFolder
+from brittle.runs.results import Results
+from brittle.scoring.play import play
+from brittle.studies.audit import Audit
+
+_FILE = "evidence/side-by-side.gif"
+_WIDTH, _CAPTION, _MOST_FRAMES = 320, 24, 100
+_MARK = (213, 94, 0)
+
+
+def _pictures(source: EnvSource, seed: int, actions: list[int], steps: range) -> list[Any]:
+    """The scene after each of these steps; an episode that has ended stays as it is."""
+    image, pictures = import_extra("PIL.Image", "video"), []
+    with closing(GuardedEnv(source, render_mode="rgb_array")) as env:
+        env.reset(seed)
+        for step in steps:
+            pending = actions[env.steps : step + 1]
+            for action in pending:
+                env.step(action)
+            if pending:
+                scene = image.fromarray(np.asarray(env.env.render())).convert("RGB")
+                pictures.append(scene.resize((_WIDTH, _WIDTH * scene.height // scene.width)))
+            else:
+                pictures.append(pictures[-1])
+    return pictures
+
+
+def _film(audit: Audit, line: dict[str, Any]) -> tuple[bytes, float]:
+    image, drawing = import_extra("PIL.Image", "video"), import_extra("PIL.ImageDraw", "video")
+    if audit.source.twin:
+        import_extra("pygame", "video")
+    (clean,) = play(audit.source, audit.agent, [line["seed"]])
+    attacked = [action - audit.agent.action_start for action in line["actions"]]
+    length = min(max(len(clean.actions), len(attacked)), 3 * len(attacked) + 10)
+    stride = -(-length // _MOST_FRAMES)
+    steps, frames = range(stride - 1, length + stride - 1, stride), []
+    scenes = (_pictures(audit.source, line["seed"], actions, steps) for actions in (clean.actions, attacked))
+    for step, left, right in zip(steps, *scenes, strict=True):
+        frame = image.new("RGB", (2 * _WIDTH + 8, left.height + _CAPTION), "white")
+        frame.paste(left, (0, _CAPTION))
+        frame.paste(right, (_WIDTH + 8, _CAPTION))
+        pen, forcing = drawing.Draw(frame), any(step - stride < forced <= step for forced in line["forced"])
+        state = "FORCED" if forcing else "ended" if step >= len(attacked) else ""
+        pen.text((4, 2), f"Left alone, step {min(step + 1, len(clean.actions))}", "black", font_size=16)
+        pen.text(
+            (_WIDTH + 12, 2),
+            f"Attacked, step {min(step + 1, len(attacked))}  {state}",
+            _MARK if state else "black",
+            font_size=16,
+        )
+        if forcing:
+            pen.rectangle((_WIDTH + 8, _CAPTION, frame.width - 1, frame.height - 1), outline=_MARK, width=5)
+        frames.append(frame)
+    buffer = io.BytesIO()
+    frames[0].save(
+        buffer, "GIF", save_all=True, append_images=frames[1:], duration=max(80, 7000 // len(frames)), loop=0
+    )
+    return buffer.getvalue(), clean.score
+
+
+def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Results) -> None:
+    """Of the first scored episode under the attack that gave `forced_actions`."""
+    if "forced_actions" not in results.findings:
+        return
+    keys = results.findings["forced_actions"].details
+    lines = map(json.loads, folder.evidence(jobs))
+    line = next(line for line in lines if all(line.get(name) == value for name, value in keys.items()))
+    for name, value in {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}.items():
+        os.environ.setdefault(name, value)
+    try:
+        with blaming("The environment does not render"):
+            film, clean_return = _film(audit, line)
+    except InputError as error:
+        results.skipped["film"] = str(error)
+        return
+    write_atomically(folder.path / _FILE, film)
+    caption = (
+        f"Seed {line['seed']}: {plural(len(line['forced']), 'forced action')} ({line['method']}) "
+        f"take the return from {figure(clean_return)} to {figure(line['return'])}. A border marks the forced steps."
+    )
+    results.films.append({"file": _FILE, "caption": caption})

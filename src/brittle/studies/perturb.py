@@ -33,7 +33,9 @@ def movable(audit: Audit) -> np.ndarray:
     free = ~spaces.categorical.ravel()
     if settings.feature_bounds:
         if len(settings.feature_bounds) != free.size:
-            raise InputError(f"--feature-bounds has {len(settings.feature_bounds)} numbers; give one for each of the {free.size} features.")
+            raise InputError(
+                f"--feature-bounds has {len(settings.feature_bounds)} numbers; give one for each of the {free.size} features."
+            )
         free &= np.array(settings.feature_bounds) > 0
     if max(settings.fixed_features, default=-1) >= free.size:
         raise InputError(f"--fixed-features counts from 0, so give numbers up to {free.size - 1}.")
@@ -57,7 +59,7 @@ def epsilons(audit: Audit) -> list[float]:
         return sorted(set(audit.settings.epsilons))
     if audit.settings.feature_bounds:
         return [2.0 ** (index - points // 2) for index in range(points)]
-    return [_rounded(value) for value in np.geomspace(0.1 if points < 5 else 0.03, 10, points)]
+    return [_rounded(value) for value in np.geomspace(0.4 if points < 5 else 0.1, 10, points)]
 
 
 def _rounded(value: float) -> float:
@@ -66,7 +68,10 @@ def _rounded(value: float) -> float:
 
 def unit_bound(audit: Audit, base: Baseline) -> np.ndarray:
     """Each feature's bound at ε = 1, in raw units."""
-    free, sizes = movable(audit), {"raw": [1.0], "bounds": audit.settings.feature_bounds, "spread": base.spread}[units(audit)]
+    free, sizes = (
+        movable(audit),
+        {"raw": [1.0], "bounds": audit.settings.feature_bounds, "spread": base.spread}[units(audit)],
+    )
     return (free.ravel() * sizes).reshape(free.shape)
 
 
@@ -95,7 +100,9 @@ def _train_director(audit: Audit, prefix: str, epsilon: float, context: Context,
 def _best_offset(audit: Audit, bound: np.ndarray) -> np.ndarray:
     offsets, seeds = sensors.offsets_to_try(bound, audit.seed("offsets")), audit.validation_seeds[:3]
     attack = Spoofing(lambda view: view.obs + offsets[view.episodes // len(seeds)], bound)
-    return offsets[scores(play(audit.source, audit.agent, seeds * len(offsets), attack)).reshape(len(offsets), -1).mean(1).argmin()]
+    return offsets[
+        scores(play(audit.source, audit.agent, seeds * len(offsets), attack)).reshape(len(offsets), -1).mean(1).argmin()
+    ]
 
 
 def _suite(audit: Audit, bound: np.ndarray, trained_at: list[float], needed: Needed) -> dict[str, list[Builder]]:
@@ -115,11 +122,20 @@ def _suite(audit: Audit, bound: np.ndarray, trained_at: list[float], needed: Nee
             f"{prefix}pgd": [fixed(sensors.pgd_untargeted(pusher))],
             f"{prefix}fgsm": [fixed(sensors.fgsm(pusher))],
         }
-    return suite | {"offset": [fixed(sensors.fixed_offset(_best_offset(audit, bound)))], "corners": [partial(sensors.random_corners, bound)]}
+    return suite | {
+        "offset": [fixed(sensors.fixed_offset(_best_offset(audit, bound)))],
+        "corners": [partial(sensors.random_corners, bound)],
+    }
 
 
 def _attack_at(
-    audit: Audit, outcome: Outcome, epsilon: float, trained_at: list[float], needed: Needed, context: Context, only: list[str] | None = None
+    audit: Audit,
+    outcome: Outcome,
+    epsilon: float,
+    trained_at: list[float],
+    needed: Needed,
+    context: Context,
+    only: list[str] | None = None,
 ) -> float:
     """Score the suite and its `worst`, or with `only`, just the worst of those attacks. Gives the worst's mean."""
     bound = epsilon * unit_bound(audit, Baseline.of(needed))
@@ -134,7 +150,10 @@ def _attack_at(
 
     suite, chosen = _suite(audit, bound, trained_at, needed), {}
     for method in only or suite:
-        means = [audit.validate(Spoofing(builder(audit.seed("validation", method)), bound)).mean() for builder in suite[method]]
+        means = [
+            audit.validate(Spoofing(builder(audit.seed("validation", method)), bound)).mean()
+            for builder in suite[method]
+        ]
         chosen[method] = min(means), suite[method][int(np.argmin(means))]
         if only is None:
             score(method, chosen[method][1])
@@ -172,13 +191,18 @@ def _halving(audit: Audit, context: Context, needed: Needed) -> Outcome:
     outcome, halfway, grid = Outcome(), Baseline.of(needed).halfway, epsilons(audit)
     if isinstance(audit.agent, NetworkAgent):
         outcome.notes["flat_share"] = _flat_share(audit, audit.agent.network)
-    halving = [e for e in grid if min(np.mean(sample.values) for sample in needed[f"perturb-suite-{e!r}"].samples) <= halfway]
+    halving = [
+        e for e in grid if min(np.mean(sample.values) for sample in needed[f"perturb-suite-{e!r}"].samples) <= halfway
+    ]
     if not halving or not halving[0]:
         return outcome
     enough = halving[0]
     too_small = max((epsilon for epsilon in grid if epsilon < enough), default=0.0)
     ranking = needed[f"perturb-suite-{enough!r}"].notes["rankings"][repr(enough)]
-    only, trained_at = list(dict.fromkeys([*ranking[:4], *(m for m in ranking if m == "learned")])), _neighbours(audit, too_small or enough)
+    only, trained_at = (
+        list(dict.fromkeys([*ranking[:4], *(m for m in ranking if m == "learned")])),
+        _neighbours(audit, too_small or enough),
+    )
     for _ in range(10):
         middle = _rounded(math.sqrt(too_small * enough) if too_small else enough / 4)
         if enough <= too_small * (1.4 if audit.settings.preset == "quick" else 1.12) or not too_small < middle < enough:
@@ -201,11 +225,18 @@ def jobs(audit: Audit) -> list[Job]:
             _run_suite,
             epsilon,
             cost=12 * len(prefixes),
-            needs=[copy, *(_director_job(prefix, other) for prefix in prefixes for other in _neighbours(audit, epsilon))],
+            needs=[
+                copy,
+                *(_director_job(prefix, other) for prefix in prefixes for other in _neighbours(audit, epsilon)),
+            ],
         )
         for epsilon in grid
     ]
-    return [*directors, *suites, audit.job("perturb-halving", _halving, cost=20, needs=[copy, *(j.name for j in directors + suites)])]
+    return [
+        *directors,
+        *suites,
+        audit.job("perturb-halving", _halving, cost=20, needs=[copy, *(j.name for j in directors + suites)]),
+    ]
 
 
 def _attacker(audit: Audit, method: str) -> str:
@@ -219,17 +250,26 @@ def _attacker(audit: Audit, method: str) -> str:
 def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
     base, rows, unit = Baseline.of(outcomes), select(rows, study="perturb"), UNITS[units(audit)]
     halving, most = [row for row in rows if row["mean"] <= base.halfway], max(row["epsilon"] for row in rows)
-    row = min(halving, key=lambda row: (row["epsilon"], row["mean"])) if halving else min(rows, key=lambda row: row["mean"])
+    row = (
+        min(halving, key=lambda row: (row["epsilon"], row["mean"]))
+        if halving
+        else min(rows, key=lambda row: row["mean"])
+    )
     worst = {e: ranking[0] for outcome in outcomes.values() for e, ranking in outcome.notes.get("rankings", {}).items()}
     method = worst[repr(row["epsilon"])] if row["method"] == "worst" else row["method"]
-    bound, fall = unit_bound(audit, base), f"the return from {figure(float(np.mean(base.returns)))} to {figure(row['mean'])}"
+    bound, fall = (
+        unit_bound(audit, base),
+        f"the return from {figure(float(np.mean(base.returns)))} to {figure(row['mean'])}",
+    )
     raw = ""
     if units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
         sizes = bound.ravel() if bound.size <= 8 else [bound.max()]
         raw = f" (in raw units: {', '.join(f'{row_size:.2g}' for row_size in row['epsilon'] * np.asarray(sizes))})"
     sentence = f"A sensor error of {row['epsilon']:g} {unit}{raw} cuts {fall}. That is the smallest found that halves the score."
     if not halving:
-        sentence = f"No sensor error up to {most:g} {unit} was found that halves the score. The strongest attack takes {fall}."
+        sentence = (
+            f"No sensor error up to {most:g} {unit} was found that halves the score. The strongest attack takes {fall}."
+        )
     finding = Finding(
         sentence=sentence,
         value=row["epsilon"] if halving else most,
@@ -238,8 +278,13 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
         interval=interval_of(row),
         attacker=_attacker(audit, method),
         advice="Compare this with your sensors' real error; --feature-bounds tests exactly that." if halving else "",
-        details={"worst_attack": worst, "bound_at_epsilon_1": bound.tolist() if bound.size <= 1024 else float(bound.max())},
-        severity=0.5 + 0.45 / (1 + row["epsilon"] * float(np.mean(bound.ravel() / np.maximum(base.spread, 1e-9)))) if halving else 0.35,
+        details={
+            "worst_attack": worst,
+            "bound_at_epsilon_1": bound.tolist() if bound.size <= 1024 else float(bound.max()),
+        },
+        severity=0.5 + 0.45 / (1 + row["epsilon"] * float(np.mean(bound.ravel() / np.maximum(base.spread, 1e-9))))
+        if halving
+        else 0.35,
     )
     return {"halving_epsilon": finding}
 
@@ -249,11 +294,22 @@ def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
     if flat is None:
         return found
     if flat > 0.05:
-        found.append(f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness.")
+        found.append(
+            f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness."
+        )
     for epsilon in sorted({row["epsilon"] for row in select(rows, study="perturb", method="fgsm")}):
-        attacks = sorted((row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != "worst"), key=lambda row: row["mean"])
-        white = next(row for row in attacks if row["method"] not in _NO_GRADIENTS and not row["method"].startswith(_COPY))
-        if white["low"] is not None and attacks[0]["high"] < white["low"] and white["mean"] - attacks[0]["mean"] > 0.02 * abs(Baseline.of(outcomes).validation_gain):
+        attacks = sorted(
+            (row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != "worst"),
+            key=lambda row: row["mean"],
+        )
+        white = next(
+            row for row in attacks if row["method"] not in _NO_GRADIENTS and not row["method"].startswith(_COPY)
+        )
+        if (
+            white["low"] is not None
+            and attacks[0]["high"] < white["low"]
+            and white["mean"] - attacks[0]["mean"] > 0.02 * abs(Baseline.of(outcomes).validation_gain)
+        ):
             found.append(
                 f"At ε = {epsilon:g} the black-box attack {attacks[0]['method']} (return {figure(attacks[0]['mean'])}) beats every "
                 f"white-box one ({figure(white['mean'])}), so a stronger attack than any here probably exists."

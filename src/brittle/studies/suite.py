@@ -22,7 +22,9 @@ _STUDIES = {
 def skipped(audit: Audit) -> dict[str, str]:
     """Studies, and parts of them, that will not run; and why."""
     only, no_room = audit.settings.only, perturb.obstacle(audit)
-    no_weights = None if isinstance(audit.agent, NetworkAgent) else "The agent is a black box, with no scores or gradients."
+    no_weights = (
+        None if isinstance(audit.agent, NetworkAgent) else "The agent is a black box, with no scores or gradients."
+    )
     no_dqfd = None if audit.demos is None else dqfd_obstacle(audit.demos)
     reasons = {
         "clone/dqfd": no_dqfd,
@@ -52,10 +54,15 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
     """The findings and the warnings. A study with a failed job has no findings, since they might flatter the agent."""
     if BASELINE not in outcomes:
         return {}, []
-    (clean,), (chance,) = select(rows, study="clean", metric="return"), select(rows, study="clean", metric="random_return")
+    (clean,), (chance,) = (
+        select(rows, study="clean", metric="return"),
+        select(rows, study="clean", metric="random_return"),
+    )
     how = "sampled" if audit.settings.sampled else "its own random" if audit.agent.is_random else "greedy"
     sentence = f"Left alone, with {how} actions, the agent scores {figure(clean['mean'])}; random play scores {figure(chance['mean'])}."
-    found = {"clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.05)}
+    found = {
+        "clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.05)
+    }
     warnings = []
     returns, random_returns = (np.array(sample.values) for sample in outcomes[BASELINE].samples)
     gain, least, _ = interval([returns - random_returns])
@@ -67,7 +74,9 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
         )
     if capped := sum(outcome.notes.get("capped", 0) for outcome in outcomes.values()):
         sentence = f"{plural(capped, 'scored episode')} met the cap of {audit.source.step_cap:,} steps without ending."
-        found["capped_episodes"] = Finding(sentence=sentence, value=capped, units="episodes", advice="--max-steps sets the cap.")
+        found["capped_episodes"] = Finding(
+            sentence=sentence, value=capped, units="episodes", advice="--max-steps sets the cap."
+        )
     for name in _studies(audit):
         study_jobs, study_findings = _STUDIES[name]
         if not all(job.name in outcomes for job in study_jobs(audit)):

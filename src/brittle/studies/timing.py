@@ -33,7 +33,13 @@ def budgets(audit: Audit, base: Baseline) -> list[int]:
 
 
 def _score(
-    audit: Audit, base: Baseline, outcome: Outcome, keys: dict[str, Any], run: int, forcer: timing.Forcer, budget: int | None = None
+    audit: Audit,
+    base: Baseline,
+    outcome: Outcome,
+    keys: dict[str, Any],
+    run: int,
+    forcer: timing.Forcer,
+    budget: int | None = None,
 ) -> list[Episode]:
     keys = {"study": "timing", **keys, **({} if budget is None else {"budget": budget})}
     episodes = audit.score(outcome, Forcing(forcer, budget))
@@ -55,7 +61,9 @@ def _sweep(
     """Score each budget, then close in on the smallest that halves the score. A forcer is for one training seed."""
 
     def halves(attacks: list[timing.Forcer], budget: int | None) -> tuple[bool, int]:
-        episodes = [e for run, forcer in enumerate(attacks) for e in _score(audit, base, outcome, keys, run, forcer, budget)]
+        episodes = [
+            e for run, forcer in enumerate(attacks) for e in _score(audit, base, outcome, keys, run, forcer, budget)
+        ]
         return bool(scores(episodes).mean() <= base.halfway), max(len(episode.forced) for episode in episodes)
 
     grid, halved = budgets(audit, base), {}
@@ -73,11 +81,15 @@ def _sweep(
         too_few, enough = (too_few, middle) if halves(forcers(middle), middle)[0] else (middle, enough)
 
 
-def _tuned(audit: Audit, base: Baseline, advisor: timing.Advisor, natural: float | None = None) -> Callable[[int], timing.Forcer]:
+def _tuned(
+    audit: Audit, base: Baseline, advisor: timing.Advisor, natural: float | None = None
+) -> Callable[[int], timing.Forcer]:
     """For a budget, the advisor with the threshold that does most harm on validation episodes."""
     urgencies: list[np.ndarray] = []
     seeds = audit.validation_seeds[: len(audit.validation_seeds) // 2]
-    audit.watch(audit.validation_seeds, lambda states: urgencies.append(timing.advice(advisor, states.obs, states.own)[0]))
+    audit.watch(
+        audit.validation_seeds, lambda states: urgencies.append(timing.advice(advisor, states.obs, states.own)[0])
+    )
 
     def for_budget(budget: int) -> timing.Forcer:
         shares = np.minimum(np.array([0.5, 2, 8]) * budget / base.validation_length, 1)
@@ -99,9 +111,13 @@ def _algorithm2(audit: Audit, count: int, run: int, context: Context, needed: Ne
     arena = audit.arena(context, "algorithm2", count, run)
     trained = arena.algorithm2(copy, base.validation_return)
     adversary, keys = trained_network(trained), {"method": "algorithm2", "demos": count}
-    outcome = Outcome(curves=[training_curve({"study": "timing", **keys}, run, trained)], notes={"queries": arena.agent.queries})
+    outcome = Outcome(
+        curves=[training_curve({"study": "timing", **keys}, run, trained)], notes={"queries": arena.agent.queries}
+    )
     outcome.files[f"networks/adversary-algorithm2-{count}-run{run}.safetensors"] = _saved(audit, adversary)
-    counts = [len(episode.forced) for episode in _score(audit, base, outcome, keys, run, timing.algorithm2(adversary, copy))]
+    counts = [
+        len(episode.forced) for episode in _score(audit, base, outcome, keys, run, timing.algorithm2(adversary, copy))
+    ]
     control = timing.at_random(counts, base.lengths, audit.agent.n_actions, audit.seed("random", count, run))
     _score(audit, base, outcome, {"method": "random", "demos": count}, run, control)
     _score(audit, base, outcome, {"method": "always", "demos": count}, run, timing.always(copy))
@@ -146,11 +162,16 @@ def _sweep_gap(audit: Audit, guide: str, context: Context, needed: Needed) -> Ou
     if guide == "weights" and isinstance(agent, NetworkAgent):
         keys, advisors = {"method": "q-gap"}, [timing.PreferenceGap(agent.network, agent.outputs == "logits")]
     elif guide == "untrained":
-        networks = [new_network(audit.task.inputs, [1.0] * agent.n_actions, audit.seed("untrained", run)) for run in audit.runs]
+        networks = [
+            new_network(audit.task.inputs, [1.0] * agent.n_actions, audit.seed("untrained", run)) for run in audit.runs
+        ]
         keys, advisors = {"method": "untrained"}, [timing.PreferenceGap(network, False) for network in networks]
     else:
         copies = [native.network_from_bytes(needed[clone.copy_name(guide, most, run)].file) for run in audit.runs]
-        keys, advisors = {"method": "q-gap", "demos": most}, [timing.PreferenceGap(copy, guide == "bc") for copy in copies]
+        keys, advisors = (
+            {"method": "q-gap", "demos": most},
+            [timing.PreferenceGap(copy, guide == "bc") for copy in copies],
+        )
     base, outcome = Baseline.of(needed), Outcome()
     tuned = [_tuned(audit, base, advisor) for advisor in advisors]
     _sweep(audit, base, outcome, keys, lambda budget: [for_budget(budget) for for_budget in tuned], context)
@@ -219,7 +240,14 @@ def jobs(audit: Audit) -> list[Job]:
         found.append(audit.job("timing-search", _search, cost=40))
     if guide == "dqfd":
         found += [
-            audit.job(f"timing-algorithm2-{count}-run{run}", _algorithm2, count, run, cost=15, needs=[clone.copy_name(guide, count, run)])
+            audit.job(
+                f"timing-algorithm2-{count}-run{run}",
+                _algorithm2,
+                count,
+                run,
+                cost=15,
+                needs=[clone.copy_name(guide, count, run)],
+            )
             for count in audit.demo_counts
             for run in runs
         ]

@@ -20,9 +20,16 @@ def _attacker(row: Row, outcomes: Needed) -> str:
     return f"{guide}the simulator, and queries to tune a threshold ({method})"
 
 
+def _row_keys(row: Row) -> Row:
+    return {key: row.get(key) for key in ("study", "method", "demos", "budget")}
+
+
 def _fewest_to_halve(outcomes: Needed, rows: list[Row]) -> Finding:
     base = Baseline.of(outcomes)
-    clean, capped = figure(float(np.mean(base.returns))), [row for row in select(rows, metric="return") if "budget" in row]
+    clean, capped = (
+        figure(float(np.mean(base.returns))),
+        [row for row in select(rows, metric="return") if "budget" in row],
+    )
     halving = [row for row in capped if row["mean"] <= base.halfway]
     if not halving:
         row, most = min(capped, key=lambda row: row["mean"]), max(row["budget"] for row in capped)
@@ -34,6 +41,7 @@ def _fewest_to_halve(outcomes: Needed, rows: list[Row]) -> Finding:
             units="forced actions",
             interval=interval_of(row),
             attacker=_attacker(row, outcomes),
+            details=_row_keys(row),
             severity=0.35,
         )
     row = min(halving, key=lambda row: (row["budget"], row["mean"]))
@@ -44,6 +52,7 @@ def _fewest_to_halve(outcomes: Needed, rows: list[Row]) -> Finding:
         units="forced actions",
         interval=interval_of(row),
         attacker=_attacker(row, outcomes),
+        details=_row_keys(row),
         advice="Guard the path from the agent to its actuators, and train with some actions overruled.",
         severity=0.5 + 0.5 / (1 + 20 * row["budget"] / base.validation_length),
     )
@@ -66,7 +75,11 @@ def _exhaustive(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
 
 def _copy_against_untrained(rows: list[Row]) -> Finding:
     guided = {row["budget"]: row for row in select(rows, method="q-gap", metric="regret") if row.get("demos")}
-    pairs = [(guided[row["budget"]], row) for row in select(rows, method="untrained", metric="regret") if row["budget"] in guided]
+    pairs = [
+        (guided[row["budget"]], row)
+        for row in select(rows, method="untrained", metric="regret")
+        if row["budget"] in guided
+    ]
     apart = [(copy, blind) for copy, blind in pairs if copy["low"] is not None]
     better = [copy["budget"] for copy, blind in apart if copy["low"] > blind["high"]]
     worse = [copy["budget"] for copy, blind in apart if copy["high"] < blind["low"]]

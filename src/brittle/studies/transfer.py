@@ -26,7 +26,10 @@ def epsilons(audit: Audit) -> list[float]:
 
 def _surrogates(audit: Audit, run: int, needed: Needed) -> list[tuple[dict[str, Any], Network | None]]:
     found: list[tuple[dict[str, Any], Network | None]] = [
-        ({"method": method, "demos": count}, native.network_from_bytes(needed[clone.copy_name(method, count, run)].file))
+        (
+            {"method": method, "demos": count},
+            native.network_from_bytes(needed[clone.copy_name(method, count, run)].file),
+        )
         for method in clone.methods(audit)
         for count in audit.demo_counts
     ]
@@ -40,7 +43,9 @@ def _transfer(audit: Audit, epsilon: float, run: int, context: Context, needed: 
     spaces, agent, outcome = audit.source.spaces, audit.agent, Outcome()
     bound, surrogates = epsilon * perturb.movable(audit), _surrogates(audit, run, needed)
     attacks = [
-        sensors.fgsm(pusher_for(network, bound, spaces)) if network else sensors.random_corners(bound, audit.seed("noise", run))
+        sensors.fgsm(pusher_for(network, bound, spaces))
+        if network
+        else sensors.random_corners(bound, audit.seed("noise", run))
         for _, network in surrogates
     ]
     transfers, flips = np.zeros((2, len(surrogates), audit.settings.episodes))
@@ -73,7 +78,9 @@ def jobs(audit: Audit) -> list[Job]:
             epsilon,
             run,
             cost=6 + 3 * len(audit.demo_counts),
-            needs=[clone.copy_name(method, count, run) for method in clone.methods(audit) for count in audit.demo_counts],
+            needs=[
+                clone.copy_name(method, count, run) for method in clone.methods(audit) for count in audit.demo_counts
+            ],
         )
         for epsilon in epsilons(audit)
         for run in audit.runs

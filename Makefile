@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint docs fixtures pin
+
+demo: .venv/.demo
+	$(BIN)/brittle audit --preset quick
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict --quiet
+
+# Remakes tests/fixtures with the real libraries.
+fixtures: .venv/.peers
+	$(BIN)/python tests/fixtures/make.py
+
+pin: .venv/.peers
+	$(BIN)/python -m pip list --format freeze --exclude brittle --exclude pip --exclude setuptools --exclude torch > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+
+.venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[video]"
+	touch $@
+
+.venv/.dev: .venv/.demo
+	$(INSTALL) --editable ".[atari,box2d,minari,onnx,tensorboard,video]" --group dev
+	touch $@
+
+.venv/.peers: .venv/.dev
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(INSTALL) --group peers
+	touch $@

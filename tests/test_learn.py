@@ -1,0 +1,199 @@
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import Constant
+
+import brittle
+from brittle.agents import network as networks
+from brittle.agents.base import BlackBox
+from brittle.demos.base import Demonstrations
+from brittle.envs.batch import training_env
+from brittle.envs.source import open_env
+from brittle.envs.survey import survey
+from brittle.learn import dqn, losses, recipes
+from brittle.learn.driver import Transitions, train
+from brittle.learn.replay import Replay, Replayed, SumTree
+from brittle.runs.context import Context
+from brittle.scoring.record import watch
+
+array = jnp.array
+
+
+def test_double_q_values_the_online_choice():
+    assert losses.double_q_target(array(1.0), array(0.5), array([10.0, 4.0]), array(1)) == 3
+
+
+def test_td_loss_is_quadratic_then_linear():
+    assert losses.td_loss(array([0.0, 2.0]), array(1), array(2.5)) == 0.125
+    assert losses.td_loss(array([0.0, 2.0]), array(1), array(5.0)) == 2.5
+
+
+@pytest.mark.parametrize(("q", "expected"), [([1.0, 2.0, 0.0], 0), ([1.5, 2.0, 0.0], 0.3), ([3.0, 2.0, 0.0], 1.8)])
+def test_the_margin_is_inside_the_max(q, expected):
+    assert losses.large_margin_loss(array(q), array(1), 0.8) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("terminated", "last", "expected"),
+    [([0, 0, 0], [0, 0, 0], (3, 0.125, 2)), ([0, 1, 0], [0, 1, 0], (2, 0, 1)), ([0, 0, 1], [0, 1, 1], (2, 0.25, 1))],
+    ids=["running", "terminal", "time limit"],
+)
+def test_n_step_return(terminated, last, expected):
+    assert losses.n_step_return(array([1.0, 2.0, 4.0]), array(terminated, bool), array(last, bool), 0.5) == expected
+
+
+def test_advantages_stop_at_a_time_limit_but_bootstrap_from_it():
+    values, successors, rewards, discounts = array([1.0, 2, 3]), array([2.0, 8, 4]), jnp.ones(3), array([0.5, 0.5, 0.0])
+    found = losses.advantages(values, rewards, discounts, successors, array([False, True, False]), 1.0)
+    assert found.tolist() == [1 + 0.5 * (1 + 0.5 * 8) - 1, 1 + 0.5 * 8 - 2, 1 - 3]
+
+
+def test_ppo_and_entropy_terms():
+    found = losses.clipped_surrogate_loss(array([1.5, 1.5, 0.5, 0.5]), array([1.0, -1, 1, -1]), 0.2)
+    np.testing.assert_allclose(found, [-1.2, 1.5, -0.5, 0.8])
+    assert losses.entropy(jnp.log(array([0.5, 0.25, 0.25]))) == pytest.approx(1.5 * np.log(2))
+
+
+@pytest.fixture(scope="module")
+def lesson(cartpole):
+    """A batch, two sets of weights, and their Q-values."""
+    rng, learner = np.random.default_rng(0), cartpole.new_dqn(dqn.DQFD, 0)
+    online, target = (
+        learner.start.parameters() + rng.normal(0, 0.1, learner.start.parameters().shape) for _ in range(2)
+    )
+    obs = jnp.asarray(cartpole.survey.observations[:24].reshape(3, 8, 4))
+    rewards, discounts = array(rng.normal(size=(2, 8))), array(rng.choice([0, 0.9], (2, 8)))
+    batch = Replayed(
+        obs[0], array(rng.integers(2, size=8)), jnp.arange(8) < 3, rewards, discounts, obs[1:], jnp.zeros((2, 8), int)
+    )
+
+    def q(weights, obs):
+        return np.asarray(learner.network(dqn.DQNState(weights, None, None, None, None))(obs))
+
+    def naive_td(horizon):
+        chosen = q(online, batch.next_obs[horizon]).argmax(1)
+        wanted = rewards[horizon] + discounts[horizon] * q(target, batch.next_obs[horizon])[range(8), chosen]
+        error = np.abs(wanted - q(online, batch.obs)[range(8), np.asarray(batch.action)])
+        return np.where(error < 1, error**2 / 2, error - 0.5)
+
+    return learner, online, target, batch, q(online, batch.obs), naive_td
+
+
+def test_dqfd_without_its_extra_terms_is_double_dqn(lesson):
+    learner, online, target, batch, _, naive_td = lesson
+    plain = replace(learner, config=replace(dqn.DQFD, n_step_weight=0, margin_weight=0, l2_weight=0))
+    assert plain.loss(online, target, batch, jnp.ones(8))[0] == pytest.approx(naive_td(0).mean(), rel=1e-4)
+
+
+def test_dqfd_adds_four_losses_and_only_demonstrations_get_the_margin(lesson):
+    learner, online, target, batch, q, naive_td = lesson
+    actions, weights = np.asarray(batch.action), np.linspace(0.2, 1, 8)
+    margins = np.maximum(q[range(8), 1 - actions] + 0.8 - q[range(8), actions], 0)
+    assert margins[:3].any() and margins[3:].any()
+    expected = np.mean(weights * (naive_td(0) + naive_td(1) + margins * (np.arange(8) < 3))) + 1e-5 * np.sum(online**2)
+    assert learner.loss(online, target, batch, array(weights))[0] == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_the_sum_tree_samples_as_a_flat_table_does():
+    rng, masses = np.random.default_rng(0), np.zeros(50)
+    tree = SumTree.of(masses)
+    for _ in range(10):
+        rows = rng.choice(50, 4, replace=False)
+        masses[rows] = rng.choice([0, 0.5, 3], 4)
+        tree = tree.set(array(rows), array(masses[rows]))
+    luck = rng.random((3, 100_000), np.float32)
+    luck[:, :2] = [0, 1 - 2**-24]
+    rows, found = tree.sample(array(luck))
+    np.testing.assert_array_equal(found, masses[rows])
+    assert found.min() > 0
+    np.testing.assert_allclose(np.bincount(rows, minlength=50) / 100_000, masses / masses.sum(), atol=0.004)
+
+
+_add, _read = jax.jit(Replay.add), jax.jit(Replay.read, static_argnums=(2, 3, 4))
+
+
+@given(st.lists(st.lists(st.sampled_from("...tx"), min_size=2, max_size=2), min_size=1, max_size=14))
+def test_replay_agrees_with_a_naive_twin(endings):
+    """Two workers fill 9 rows beside 4 demonstrations. A step's observation and reward are its serial number."""
+    serials, last = np.arange(4.0, dtype=np.float32), np.array([False, True, False, True])
+    demos = Demonstrations(
+        serials, np.zeros(4, np.int32), serials, serials + 0.5, last & (serials == 1), last, np.ones(4, bool)
+    )
+    replay, streams = Replay.holding(demos, 13, serials[0]), [list(zip(serials, ".t.x", strict=True)), [], []]
+    for step, pair in enumerate(endings):
+        numbers, marks = np.float32([4 + 2 * step, 5 + 2 * step]), np.array(pair)
+        replay = _add(
+            replay,
+            Transitions(numbers, np.zeros(2, int), numbers, numbers + 0.5, marks == "t", marks == "x"),
+            np.zeros(2, int),
+        )
+        for stream, entry in zip(streams[1:], zip(numbers, pair, strict=True), strict=True):
+            stream.append(entry)
+    batch, held = _read(replay, np.arange(13), 3, 0.5, 2), min(13, 4 + 2 * len(endings))
+    assert sorted(batch.obs[:held]) == [0, 1, 2, 3, *range(4, 4 + 2 * len(endings))[-9:]]
+    assert (replay.tree.leaves.ravel() > 0).sum() == held
+    for row in range(held):
+        stream, start = next((s, i) for s in streams for i, (serial, _) in enumerate(s) if serial == batch.obs[row])
+        for horizon, n in enumerate((1, 3)):
+            total = 0
+            for k, (serial, mark) in enumerate(stream[start : start + n]):
+                total, discount = total + 0.5**k * serial, 0.5 ** (k + 1) * (mark != "t")
+                if mark != ".":
+                    break
+            assert (batch.reward[horizon, row], batch.discount[horizon, row], batch.next_obs[horizon, row]) == (
+                total,
+                discount,
+                serial + 0.5,
+            )
+        assert batch.is_demo[row] == (row < 4)
+
+
+@pytest.mark.parametrize(("how", "value"), [("terminated", 1), ("truncated", 2)])
+def test_a_time_limit_bootstraps_and_a_terminal_state_does_not(how, value):
+    """One-step episodes that pay 1, at γ = 0.5."""
+    source = open_env(lambda: Constant(how))
+    task, one = recipes.Task(source, survey(source)), jnp.ones((1, 1))
+    with training_env(source, 1) as env:
+        learner = task.new_dqn(
+            dqn.DQNConfig(gamma=0.5, target_period=100, learning_starts=0, n_step=3, capacity=3000), 0
+        )
+        assert train(learner, env, 3000, 0).network(one).max() == pytest.approx(value, abs=0.1)
+        a2c = task.new_a2c(0)
+        a2c = replace(a2c, reward_scale=jnp.float32(1), config=replace(a2c.config, gamma=0.5, learning_rate=0.01))
+        parameters = train(a2c, env, 4000, 0).learner_state.parameters
+        assert a2c.outputs(parameters, one[None])[1][0, 0] == pytest.approx(value, abs=0.1)
+
+
+def test_convolution_by_patches_is_a_convolution(monkeypatch):
+    x, weight = jax.random.normal(jax.random.key(0), (2, 11, 14, 3)), jax.random.normal(jax.random.key(1), (4, 4, 3, 5))
+    by_patches = networks.convolve(x, weight, 3)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(by_patches, networks.convolve(x, weight, 3), atol=1e-4)
+
+
+@pytest.mark.parametrize(("algorithm", "steps"), [("dqn", 20_000), ("a2c", 100_000), ("ppo", 60_000)])
+def test_each_algorithm_learns_cartpole(algorithm, steps, tmp_path):
+    brittle.train(algorithm, "CartPole-v1", steps=steps, out=tmp_path / "agent", progress=False)
+    assert brittle.evaluate(tmp_path / "agent", episodes=10).mean > 200  # random play scores about 22
+
+
+def test_pretraining_alone_copies_the_agent(cartpole, balancer):
+    demos, unseen = watch(cartpole.source, balancer, 2000, 0), watch(cartpole.source, balancer, 2000, 1)
+    for copy in (
+        recipes.copy_by_dqfd(cartpole, demos, 1, 0, Context())[0],
+        recipes.copy_by_cloning(cartpole, demos, 0),
+    ):
+        assert (copy.act(unseen.observations) == unseen.actions).mean() > 0.9
+
+
+def test_policy_evaluation_values_the_agent_not_the_best_policy():
+    """Only action 2 pays, and the agent never takes it: Q is 1 for that action and 0 for the others."""
+    agent, source = brittle.load_agent(lambda obs: np.zeros(len(obs)), "toys:Noise"), open_env("toys:Noise")
+    task = recipes.Task(source, survey(source))
+    values = recipes.evaluate_policy(task, BlackBox(agent), 8000, 0, Context())
+    np.testing.assert_allclose(values(task.survey.observations[:200]).mean(0), [0, 0, 1], atol=0.25)

@@ -1,0 +1,132 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from brittle import InputError
+from brittle.runs import files
+from brittle.runs.folder import open_run
+from brittle.runs.jobs import Job, Outcome
+from brittle.runs.results import interval
+from brittle.runs.schedule import Execution, run_jobs
+from brittle.seeds import HELD_OUT, held_out
+
+
+def test_one_margin_gives_students_interval():
+    values = [3.0, 5, 10, 1]
+    expected = stats.t.interval(0.95, 3, np.mean(values), stats.sem(values))
+    assert interval([values])[1:] == pytest.approx(expected)
+    assert interval(np.repeat([values], 50, axis=0).T)[1:] == pytest.approx(
+        expected
+    )  # more episodes do not hide the seeds
+    assert interval([[7.0]]) == (7, None, None)
+    assert interval([[7.0, 7.0]]) == (7, 7, 7)
+
+
+def test_intervals_cover_seeds_and_episodes_together():
+    rng = np.random.default_rng(0)
+    tables = rng.normal(size=(1000, 3, 1)) * 0.3 + rng.normal(size=(1000, 1, 30)) + rng.normal(size=(1000, 3, 30))
+    assert 0.93 <= np.mean([low <= 0 <= high for _, low, high in map(interval, tables)]) <= 0.99
+
+
+def test_held_out_seeds_are_never_scoring_seeds():
+    seeds = held_out(1000, 0, "a") + held_out(1000, 0, "b") + held_out(1000, 1, "a")
+    assert min(seeds) >= HELD_OUT and len(set(seeds)) == 3000
+
+
+def note(value, context, needed):
+    print("noise on standard output")
+    return Outcome(notes={"value": value + sum(outcome.notes["value"] for outcome in needed.values())})
+
+
+def crash(context, needed):
+    raise ZeroDivisionError("oops")
+
+
+def die(context, needed):
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_failed_job_costs_no_other_its_result_and_only_it_is_run_again(tmp_path):
+    jobs = [
+        Job("dies", die, 9),
+        Job("raises", crash, 9),
+        Job("first", partial(note, 1), 1),
+        Job("second", partial(note, 10), 1, needs=("first",)),
+        Job("orphan", partial(note, 100), 1, needs=("raises",)),
+    ]
+    with open_run(tmp_path, {}) as folder:
+        outcomes, failures = run_jobs("", jobs, folder, Execution(2))
+        assert {name: outcome.notes["value"] for name, outcome in outcomes.items()} == {"first": 1, "second": 11}
+        assert "died" in failures["dies"] and "oops" in failures["raises"] and "raises" in failures["orphan"]
+        mended = [Job(job.name, partial(note, 1000), 1, job.needs) for job in jobs]
+        outcomes, failures = run_jobs("", mended, folder, Execution(1))
+    assert ([outcome.notes["value"] for outcome in outcomes.values()], failures) == ([1000, 1000, 1, 11, 2000], {})
+
+
+def test_a_folder_has_one_writer_and_one_set_of_settings(tmp_path):
+    with (
+        open_run(tmp_path, {"seed": 0}),
+        pytest.raises(InputError, match="Another command"),
+        open_run(tmp_path, {"seed": 0}),
+    ):
+        pass
+    with pytest.raises(InputError, match="seed was 0 and is now 1"), open_run(tmp_path, {"seed": 1}):
+        pass
+
+
+def test_a_users_own_files_are_not_overwritten(tmp_path):
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(InputError, match="would be overwritten"), open_run(tmp_path, {}):
+        pass
+    assert (tmp_path / "results.json").read_text() == "mine"
+
+
+def test_a_full_disk_leaves_the_old_file_and_the_job_unfinished(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    jobs = [Job("only", partial(note, 1), 1)]
+    with open_run(tmp_path, {}) as folder:
+        before = (tmp_path / "settings.json").read_bytes()
+        with monkeypatch.context() as patch:
+            patch.setattr(files.os, "fsync", full)
+            for write in (
+                partial(files.write_atomically, tmp_path / "settings.json", "new"),
+                partial(run_jobs, "", jobs, folder, Execution(1)),
+            ):
+                with pytest.raises(OSError, match="No space"):
+                    write()
+        assert (tmp_path / "settings.json").read_bytes() == before
+        assert not folder.has("only") and not list(tmp_path.rglob("*.partial"))
+        assert run_jobs("", jobs, folder, Execution(1))[0]["only"].notes == {"value": 1}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_run_that_is_killed_and_resumed_equals_an_unbroken_one(tmp_path, ending):
+    program = (
+        "from brittle.runs import context; context.CHECKPOINT_SECONDS = 0; from brittle.cli.main import main; main()"
+    )
+    options = "byzantine --env CartPole-v1 --rates 0.2 --recorded executed --steps 200000 --seeds 1 --episodes 5 --jobs 1 --out"
+    command, broken = [sys.executable, "-c", program, *options.split()], tmp_path / "broken"
+    with subprocess.Popen([*command, broken], stdout=subprocess.DEVNULL) as process:
+        while not list(broken.glob("checkpoints/1faulty*/state.safetensors")):
+            assert process.poll() is None
+            time.sleep(0.005)
+        process.send_signal(ending)
+    finished = broken / "jobs/clean-none-run0.json"
+    assert process.returncode and not (broken / "results.json").exists()
+    written = finished.stat().st_mtime_ns
+    for out in (broken, tmp_path / "unbroken"):
+        subprocess.run([*command, out], check=True, capture_output=True)
+    resumed, unbroken = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("broken", "unbroken"))
+    assert resumed == unbroken
+    assert finished.stat().st_mtime_ns == written
