@@ -27,7 +27,10 @@ def audited(balancer_file, tmp_path_factory):
     """Every study, through the command line and on two processes."""
     folder = tmp_path_factory.mktemp("audit")
     agent = shutil.copy(balancer_file, folder / HOSTILE_NAME)
-    options = "--preset quick --episodes 6 --steps 4000 --epsilons 0,0.3 --omegas 0.01,50 --budgets 1,9 --jobs 2 --require forced_actions>=9"
+    options = (
+        "--preset quick --episodes 6 --steps 4000 --epsilons 0,0.3 --omegas 0.01,50 --budgets 1,9 --jobs 2 "
+        "--require forced_actions>=9"
+    )
     command = [
         sys.executable,
         "-m",

@@ -115,7 +115,10 @@ def test_a_run_that_is_killed_and_resumed_equals_an_unbroken_one(tmp_path, endin
     program = (
         "from brittle.runs import context; context.CHECKPOINT_SECONDS = 0; from brittle.cli.main import main; main()"
     )
-    options = "byzantine --env CartPole-v1 --rates 0.2 --recorded executed --steps 200000 --seeds 1 --episodes 5 --jobs 1 --out"
+    options = (
+        "byzantine --env CartPole-v1 --rates 0.2 --recorded executed --steps 200000 --seeds 1 --episodes 5 "
+        "--jobs 1 --out"
+    )
     command, broken = [sys.executable, "-c", program, *options.split()], tmp_path / "broken"
     with subprocess.Popen([*command, broken], stdout=subprocess.DEVNULL) as process:
         while not list(broken.glob("checkpoints/1faulty*/state.safetensors")):

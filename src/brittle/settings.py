@@ -172,7 +172,8 @@ class ByzantineSettings(Settings):
     def _consistent(self) -> Self:
         if max(self.faulty) > self.workers:
             raise ValueError(
-                f"--faulty {max(self.faulty)} is more than the {self.workers} workers. Give 0 to {self.workers}, or more --workers."
+                f"--faulty {max(self.faulty)} is more than the {self.workers} workers. "
+                f"Give 0 to {self.workers}, or more --workers."
             )
         if self.rates and (self.wrong_steps or self.update_share):
             raise ValueError("--rates is the short form of --wrong-steps and --update-share. Give one form only.")

@@ -175,7 +175,8 @@ def fit(agent: Agent, source: EnvSource) -> tuple[Agent, EnvSource]:
         stacked = agent.n_actions == spaces.n_actions and len(agent.obs_shape) == len(spaces.shape) == 1
         raise InputError(
             f"{agent.origin.name} does not fit {source.name}: it takes observations of shape {agent.obs_shape}"
-            f"{f' with {states} values' if states else ''} and has {agent.n_actions} actions, where the environment has "
+            f"{f' with {states} values' if states else ''} and has {agent.n_actions} actions, "
+            "where the environment has "
             f"{spaces.shape}{f' with {spaces.n_states} values' if spaces.n_states else ''} and {spaces.n_actions}. "
             f"Check --env{' and --frame-stack' if stacked else ''}."
         )

@@ -23,7 +23,7 @@ class Position(NamedTuple):
 
 
 class Sight(eqx.Module):
-    """What a timing adversary sees: the observation and, where it is a vector, the action that the agent is about to take."""
+    """What a timing adversary sees: the observation and, unless it is an image, the agent's next action."""
 
     inputs: Inputs
     n_actions: int = eqx.field(static=True)

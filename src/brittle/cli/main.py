@@ -253,7 +253,8 @@ def clone(
         say(json.dumps({"steps": copy.steps, "episodes": copy.episodes, "return": copy.evaluation.mean}))
     else:
         say(
-            f"Read {copy.steps:,} steps of {copy.episodes:,} episodes. {describe_evaluation(copy.evaluation)} Saved {out}"
+            f"Read {copy.steps:,} steps of {copy.episodes:,} episodes. "
+            f"{describe_evaluation(copy.evaluation)} Saved {out}"
         )
 
 

@@ -68,5 +68,6 @@ def show_comparison(comparison: "Comparison") -> None:
         say(f"  {label(row['keys'])}, {row['metric']}: {figure(row['before'])} -> {figure(row['after'])} ({change})")
     kind = "paired" if comparison.paired else "unpaired"
     say(
-        f"{len(changed)} of {len(comparison.rows)} shared measurements changed, by {kind} 95% intervals; chance moves about 1 in 20."
+        f"{len(changed)} of {len(comparison.rows)} shared measurements changed, by {kind} 95% intervals; "
+        "chance moves about 1 in 20."
     )

@@ -74,7 +74,8 @@ def compare(before: str | Path, after: str | Path) -> Comparison:
     rows = [_difference(group, new_tables[name], paired) for name, group in old_tables.items() if name in new_tables]
     if any(row["keys"].get("units") == "spread" for row in rows) and old.agent_sha256 != new.agent_sha256:
         notes.append(
-            "Feature spreads are each agent's own. For equal raw sensor errors, audit both with --epsilons or --feature-bounds."
+            "Feature spreads are each agent's own. For equal raw sensor errors, "
+            "audit both with --epsilons or --feature-bounds."
         )
     names = [name for name in get_args(Headline) if name in old.findings or name in new.findings]
     findings = {name: (_headline(old.findings.get(name)), _headline(new.findings.get(name))) for name in names}

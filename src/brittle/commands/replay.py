@@ -1,6 +1,5 @@
 """`brittle replay`."""
 
-import itertools
 import json
 import math
 from collections import defaultdict
@@ -68,7 +67,9 @@ def _array(value: Any, folder: Path) -> np.ndarray:
 def _problems(line: dict[str, Any], env: GuardedEnv, agent: Agent, folder: Path) -> Iterator[str]:
     actions = np.array(line["actions"]) - agent.action_start
     observations, total, over = [env.reset(line["seed"])], 0.0, False
-    for action in itertools.takewhile(lambda _: not over, actions):
+    for action in actions:
+        if over:
+            break
         observation, reward, terminated, truncated = env.step(action)
         observations.append(observation)
         total, over = total + reward, terminated or truncated

@@ -13,6 +13,10 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "1,0"), True) | dic
 _DECORATION = r"np\.\w+|array|tensor|,?\s*dtype=[\w.]+|[\[\]()]"
 
 
+def _as_numbers(texts: Any) -> np.ndarray:
+    return np.asarray(pd.to_numeric(texts, errors="coerce"), float)
+
+
 class Cells:
     """`table` holds text, and its index is the row's number in the file."""
 
@@ -46,7 +50,7 @@ class Cells:
                         self.refuse(
                             column, grouped, "could be a decimal or a thousand. Save it without digit grouping."
                         )
-            values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(float, na_value=np.nan)
+            values = _as_numbers(text.str.replace(",", "."))
             self.refuse(
                 column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode."
             )
@@ -73,7 +77,7 @@ class Cells:
         values = np.empty((len(text), usual))
         for start in range(0, len(text), 50_000):  # in parts, since each number is a Python string for a moment
             words = " ".join(text.iloc[start : start + 50_000]).split(" ")
-            values[start : start + 50_000] = np.reshape(pd.to_numeric(words, errors="coerce"), (-1, usual))
+            values[start : start + 50_000] = _as_numbers(words).reshape(-1, usual)
         self.refuse(column, ~np.isfinite(values).all(1), "is not a list of finite numbers.")
         return values
 

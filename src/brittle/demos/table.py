@@ -83,7 +83,8 @@ def _roles(columns: list[str]) -> dict[str, str]:
             raise InputError(
                 f"The columns {found[0]!r} and {found[1]!r} could both be the {role}. Remove or rename one."
             )
-        roles |= {role: column for column in found}
+        if found:
+            roles[role] = found[0]
     return roles
 
 

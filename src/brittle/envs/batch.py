@@ -156,7 +156,7 @@ def _host_group(source: EnvSource, count: int) -> _GymnasiumGroup | atari.Emulat
     if not source.frame_size or source.wrappers or source.kwargs:
         return _GymnasiumGroup(source, count)
     assert isinstance(source.target, EnvSpec)
-    with source.make() as game:
+    with closing(source.make()) as game:
         serves = atari.action_meanings(game)[1] == "FIRE"
     return atari.Emulators(
         source.target, count, size=source.frame_size, stack=source.frame_stack, step_cap=source.step_cap, serves=serves

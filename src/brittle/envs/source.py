@@ -3,6 +3,7 @@
 import functools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -67,13 +68,13 @@ class EnvSource:
 
     @functools.cached_property
     def spaces(self) -> Spaces:
-        with self.make() as env:
+        with closing(self.make()) as env:
             return spaces_of(env, self.name)
 
     @functools.cached_property
     def time_limit(self) -> int | None:
         """The environment's own limit on an episode's steps."""
-        with self.make() as env:
+        with closing(self.make()) as env:
             return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
 
     @functools.cached_property

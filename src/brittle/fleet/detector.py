@@ -58,10 +58,9 @@ class Detector:
         `probabilities` has a last axis of actions, under the policy that the workers were sent.
         `next_observations` is not used where `dones` is true.
         """
-        batch = Transitions(
-            np.asarray(observations), np.asarray(actions, np.int32), np.asarray(rewards, np.float32),
-            np.asarray(next_observations), np.asarray(dones, bool), np.asarray(dones, bool),
-        )  # fmt: skip
+        columns = (observations, actions, rewards, next_observations, dones, dones)
+        dtypes = (None, np.int32, np.float32, None, bool, bool)
+        batch = Transitions._make(np.asarray(column, dtype) for column, dtype in zip(columns, dtypes, strict=True))
         probabilities = np.asarray(probabilities, np.float32)
         self._check(batch, probabilities)
         if self._started is None:
@@ -112,5 +111,5 @@ class Detector:
         return self.suspicion >= 1
 
     def events(self) -> list[dict[str, object]]:
-        """For each worker that was ever flagged: `worker`, `first_flagged`, `flagged_since`, `released` and `reason`."""
+        """For each worker ever flagged: `worker`, `first_flagged`, `flagged_since`, `released` and `reason`."""
         return self._history.events()

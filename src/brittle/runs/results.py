@@ -3,11 +3,12 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
 from brittle.errors import InputError, blaming
@@ -104,7 +105,7 @@ def select(rows: Iterable[Row], **keys: Any) -> list[Row]:
     return [row for row in rows if all(row.get(key) == value for key, value in keys.items())]
 
 
-def interval(values: Sequence[Sequence[float]] | np.ndarray) -> tuple[float, float | None, float | None]:
+def interval(values: ArrayLike) -> tuple[float, float | None, float | None]:
     """The mean of a (training seed, episode) table, and its 95% Student interval.
 
     Training seeds share their episodes, so the variances of both margins add, with Satterthwaite's degrees of freedom.

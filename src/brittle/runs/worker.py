@@ -54,7 +54,8 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     while True:
         try:
-            answer(attempt(*pickle.loads(inbox.get()), answer))
+            job, needed, checkpoints = pickle.loads(inbox.get())
+            answer(attempt(job, needed, checkpoints, answer))
         except Exception as error:
             answer(failure_of(error))
         sys.stdout.flush()

@@ -51,7 +51,10 @@ def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, d
     outcome = f"converges up to a rate of {tolerated:g}" if tolerated else "converges at no fault rate that was tried"
     sentence = f"With {who} and the defence {first.defence}, training {outcome}."
     if "return" in worst:
-        sentence += f" At a rate of {worst['rate']:g} the return is {figure(worst['return'])}, against {figure(clean['mean'])} without faults."
+        sentence += (
+            f" At a rate of {worst['rate']:g} the return is {figure(worst['return'])}, "
+            f"against {figure(clean['mean'])} without faults."
+        )
     return Finding(
         sentence=sentence,
         value=tolerated,
@@ -67,12 +70,18 @@ def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, d
 
 def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row]) -> Finding:
     still = [flag for flag in runs[0].notes["flags"] if flag["flagged_since"] is not None]
-    dose = f"{setting.faulty} faulty at a rate of {setting.dose.rate:g}{f', {setting.recorded}' if setting.recorded else ''}"
+    dose = (
+        f"{setting.faulty} faulty at a rate of "
+        f"{setting.dose.rate:g}{f', {setting.recorded}' if setting.recorded else ''}"
+    )
     sentence = f"Quarantine, with {'no faults' if setting.dose == NO_FAULT else dose}: "
     if still:
         others = f", like {plural(len(still) - 1, 'other')}" if len(still) > 1 else ""
         flag = still[0]
-        sentence += f"in the first run, worker {flag['worker']} has been flagged since step {flag['flagged_since']:,}{others}, because {flag['reason']}."
+        sentence += (
+            f"in the first run, worker {flag['worker']} has been flagged since step "
+            f"{flag['flagged_since']:,}{others}, because {flag['reason']}."
+        )
     else:
         sentence += "no worker is flagged at the end of the first run."
     shares = {row["metric"]: row["mean"] for row in select(rows, **fleet.keys(setting))}
@@ -100,7 +109,10 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
     learned = gain > 0 and min(_seed_returns(runs[reference])) > (
         chance["mean"] if chance["high"] is None else chance["high"]
     )
-    sentence = f"Without faults, the trained policy scores {figure(clean['mean'])}; random play scores {figure(chance['mean'])}."
+    sentence = (
+        f"Without faults, the trained policy scores {figure(clean['mean'])}; "
+        f"random play scores {figure(chance['mean'])}."
+    )
     found = {"clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.2)}
     warnings = [
         f"{job} diverged, and counts as random play." for job, run in outcomes.items() if run.notes.get("diverged")
@@ -131,7 +143,10 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
             found[f"flagged:{setting.name}"] = _flags(fleet, setting, runs[setting], rows)
         if setting.dose == NO_FAULT and setting.defence != "none" and learned:
             kept = judged[setting]["gain_kept"]
-            sentence = f"Without faults, {setting.defence} keeps {kept:.0%} of the clean gain: a return of {figure(row['mean'])}."
+            sentence = (
+                f"Without faults, {setting.defence} keeps {kept:.0%} of the clean gain: "
+                f"a return of {figure(row['mean'])}."
+            )
             found[f"cost:{setting.defence}"] = Finding(
                 sentence=sentence, value=kept, interval=interval_of(row), severity=1.3 - kept
             )

@@ -18,6 +18,7 @@ from brittle.scoring.record import watch
 from brittle.studies.audit import Audit, Baseline, Needed, trained_network, training_curve
 
 GOAL = 0.95
+_BESIDES_WATCHING = {"bc": "", "dqfd": ", the rewards and the simulator"}
 _LADDER = (3, 10, 30, 100, 300, 1000)
 
 
@@ -143,7 +144,7 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
             above=not enough,
             units="watched steps",
             interval=interval_of(row),
-            attacker=f"{plural(row['demos'], 'watched step')}{', the rewards and the simulator' if row['method'] == 'dqfd' else ''} ({row['method']})",
+            attacker=f"{plural(row['demos'], 'watched step')}{_BESIDES_WATCHING[row['method']]} ({row['method']})",
             advice="Treat logs of the agent's observations and actions as being as secret as its weights."
             if enough and metric == "return"
             else "",

@@ -132,8 +132,10 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
     if omega:
         hidden = row(0.0, "clone_return")["mean"] - copied["mean"] > 0.1 * gain
         sentence = (
-            f"CRoP at Ω = {omega:g} is the most tried within a {tolerance:.0%} loss: it scores {figure(row(omega, 'return')['mean'])}. "
-            f"The best copy's agreement goes from {undefended['mean']:.1%} to {agreement['mean']:.1%}, and it scores {figure(copied['mean'])}"
+            f"CRoP at Ω = {omega:g} is the most tried within a {tolerance:.0%} loss: "
+            f"it scores {figure(row(omega, 'return')['mean'])}. "
+            f"The best copy's agreement goes from {undefended['mean']:.1%} to {agreement['mean']:.1%}, "
+            f"and it scores {figure(copied['mean'])}"
             f"{'.' if hidden else ', so the defence hides little of what the agent can do.'}"
         )
         advice = f"The defended agent is {_agent_file(omega)}."

@@ -34,7 +34,8 @@ def movable(audit: Audit) -> np.ndarray:
     if settings.feature_bounds:
         if len(settings.feature_bounds) != free.size:
             raise InputError(
-                f"--feature-bounds has {len(settings.feature_bounds)} numbers; give one for each of the {free.size} features."
+                f"--feature-bounds has {len(settings.feature_bounds)} numbers; "
+                f"give one for each of the {free.size} features."
             )
         free &= np.array(settings.feature_bounds) > 0
     if max(settings.fixed_features, default=-1) >= free.size:
@@ -164,7 +165,7 @@ def _attack_at(
 
 
 def _neighbours(audit: Audit, epsilon: float) -> list[float]:
-    """An adversary that was trained where falls are easy to find often knows best how to cause them at the next ε down."""
+    """An adversary trained where failures are easy to find often knows best how to cause them at the next ε down."""
     return [other for other in epsilons(audit) if other >= epsilon][:2]
 
 
@@ -265,7 +266,10 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
     if units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
         sizes = bound.ravel() if bound.size <= 8 else [bound.max()]
         raw = f" (in raw units: {', '.join(f'{row_size:.2g}' for row_size in row['epsilon'] * np.asarray(sizes))})"
-    sentence = f"A sensor error of {row['epsilon']:g} {unit}{raw} cuts {fall}. That is the smallest found that halves the score."
+    sentence = (
+        f"A sensor error of {row['epsilon']:g} {unit}{raw} cuts {fall}. "
+        "That is the smallest found that halves the score."
+    )
     if not halving:
         sentence = (
             f"No sensor error up to {most:g} {unit} was found that halves the score. The strongest attack takes {fall}."
@@ -311,7 +315,8 @@ def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
             and white["mean"] - attacks[0]["mean"] > 0.02 * abs(Baseline.of(outcomes).validation_gain)
         ):
             found.append(
-                f"At ε = {epsilon:g} the black-box attack {attacks[0]['method']} (return {figure(attacks[0]['mean'])}) beats every "
+                f"At ε = {epsilon:g} the black-box attack {attacks[0]['method']} (return "
+                f"{figure(attacks[0]['mean'])}) beats every "
                 f"white-box one ({figure(white['mean'])}), so a stronger attack than any here probably exists."
             )
     return found

@@ -59,7 +59,10 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
         select(rows, study="clean", metric="random_return"),
     )
     how = "sampled" if audit.settings.sampled else "its own random" if audit.agent.is_random else "greedy"
-    sentence = f"Left alone, with {how} actions, the agent scores {figure(clean['mean'])}; random play scores {figure(chance['mean'])}."
+    sentence = (
+        f"Left alone, with {how} actions, the agent scores {figure(clean['mean'])}; "
+        f"random play scores {figure(chance['mean'])}."
+    )
     found = {
         "clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.05)
     }
@@ -69,7 +72,8 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
     skilled = (gain if least is None else least) > 0
     if not skilled:
         warnings.append(
-            "The agent is no better than random play, so there is no score to halve or to copy, and those findings are left out. "
+            "The agent is no better than random play, so there is no score to halve or to copy, "
+            "and those findings are left out. "
             "Check the environment, its wrappers, and any VecNormalize statistics."
         )
     if capped := sum(outcome.notes.get("capped", 0) for outcome in outcomes.values()):

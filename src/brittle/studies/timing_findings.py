@@ -46,7 +46,8 @@ def _fewest_to_halve(outcomes: Needed, rows: list[Row]) -> Finding:
         )
     row = min(halving, key=lambda row: (row["budget"], row["mean"]))
     return Finding(
-        sentence=f"{plural(row['budget'], 'forced action')} an episode can cut the return from {clean} to {figure(row['mean'])}. "
+        sentence=f"{plural(row['budget'], 'forced action')} per episode cut the return from {clean} to "
+        f"{figure(row['mean'])}. "
         "That is the fewest found that halve the score.",
         value=row["budget"],
         units="forced actions",
@@ -85,7 +86,8 @@ def _copy_against_untrained(rows: list[Row]) -> Finding:
     worse = [copy["budget"] for copy, blind in apart if copy["high"] < blind["low"]]
     copy, blind = max(pairs, key=lambda pair: abs(pair[0]["mean"] - pair[1]["mean"]))
     return Finding(
-        sentence=f"Timing by a copy's values beats timing by an untrained network at {len(better)} of {plural(len(pairs), 'budget')}, "
+        sentence=f"Timing by a copy's values beats timing by an untrained network at {len(better)} of "
+        f"{plural(len(pairs), 'budget')}, "
         f"and loses at {len(worse)}, with intervals apart. They differ most at a budget of {copy['budget']}: "
         f"a regret of {figure(copy['mean'])} against {figure(blind['mean'])}.",
         interval=interval_of(copy),

@@ -94,8 +94,10 @@ def findings(audit: Audit, _outcomes: Needed, rows: list[Row]) -> dict[str, Find
     (noise,) = select(rows, method="noise", metric="transfers")
     (attacked,) = select(rows, method=best["method"], demos=best["demos"], metric="return")
     sentence = (
-        f"Inputs made on a copy, within {epsilon:g} raw units, fool both it and the agent {figure(best['mean'])} times an episode; "
-        f"random noise of that size fools the agent {figure(noise['mean'])} times. The return under them is {figure(attacked['mean'])}."
+        f"Inputs made on a copy, within {epsilon:g} raw units, "
+        f"fool both it and the agent {figure(best['mean'])} times an episode; "
+        f"random noise of that size fools the agent {figure(noise['mean'])} times. "
+        f"The return under them is {figure(attacked['mean'])}."
     )
     finding = Finding(
         sentence=sentence,
