@@ -1,0 +1,10 @@
+site_name: brittle
+theme: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - index.md
+  - Guides: [auditing.md, inputs.md, gating.md, fleet.md]
+  - Methods: [methods/clone.md, methods/timing.md, methods/transfer.md, methods/perturb.md, methods/crop.md, methods/byzantine.md, methods/detection.md]
+  - Reference: [results.md, python.md, measurements.md, architecture.md, changelog.md]
