@@ -13,6 +13,7 @@ from brittle import InputError
 from brittle.envs.batch import TwinEnv
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import open_env
+from brittle.envs.survey import survey
 from brittle.envs.twins import TWINS
 
 TOYS = Path(__file__).parent / "toys.py"
@@ -108,3 +109,15 @@ def test_a_failure_is_reported_with_its_seed_and_step(how, message):
 def test_bad_environments_are_refused(env, message):
     with pytest.raises(InputError, match=message):
         open_env(env)
+
+
+def test_a_factory_must_build_a_new_environment():
+    only = Noise()
+    with pytest.raises(InputError, match="same environment"):
+        open_env(lambda: only)
+
+
+def test_a_generator_shared_between_environments_is_noticed():
+    shared = np.random.default_rng(0)
+    noisy = open_env(lambda: gym.wrappers.TransformReward(Noise(), lambda reward: shared.random()))
+    assert survey(open_env(Noise)).fingerprint and not survey(noisy).fingerprint

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import types
 from functools import partial
 
 import numpy as np
@@ -133,3 +134,15 @@ def test_a_run_that_is_killed_and_resumed_equals_an_unbroken_one(tmp_path, endin
     resumed, unbroken = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("broken", "unbroken"))
     assert resumed == unbroken
     assert finished.stat().st_mtime_ns == written
+
+
+def test_a_job_that_no_worker_can_import_runs_in_this_process(tmp_path, monkeypatch):
+    def local(context, needed):
+        return Outcome(notes={"pid": os.getpid()})
+
+    local.__module__, local.__qualname__ = "only_here", "local"
+    module = types.ModuleType("only_here")
+    module.local = local
+    monkeypatch.setitem(sys.modules, "only_here", module)
+    with open_run(tmp_path, {}) as folder:
+        assert run_jobs("", [Job("job", local, 1)], folder, Execution(2))[0]["job"].notes == {"pid": os.getpid()}

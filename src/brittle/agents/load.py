@@ -161,11 +161,6 @@ def read_agent(given: Any, source: EnvSource | None, options: LoadOptions) -> Ag
 
 def fit(agent: Agent, source: EnvSource) -> tuple[Agent, EnvSource]:
     """Refuses an environment that is not the agent's."""
-    if agent.origin.env_changes and not (source.wrappers or source.kwargs or source.is_custom):
-        raise InputError(
-            f"{agent.origin.name} was trained with {agent.origin.env_changes}. "
-            "Repeat that with --wrapper and --env-kwargs, or give --env a factory function."
-        )
     source = source.showing(agent.obs_shape)
     if not agent.accepts(source.spaces.shape) and source.frame_stack == 1:
         source = replace(source, frame_stack=agent.origin.frame_stack)

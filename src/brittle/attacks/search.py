@@ -79,9 +79,13 @@ class Search:
         self._searched: set[int] = set()
 
     def _tried(self, seeds: np.ndarray, candidates: Sequence[tuple[Burst, ...]]) -> list[Plan]:
-        futures = self._simulator.run(seeds, _schedules(candidates, self._step_cap))
-        results = zip(futures.returns.tolist(), candidates, futures.lengths.tolist(), strict=True)
-        return [Plan(predicted, _cost(bursts), bursts, steps) for predicted, bursts, steps in results]
+        plans, width = [], self._simulator.width
+        for start in range(0, len(seeds), width):
+            some = candidates[start : start + width]
+            futures = self._simulator.run(seeds[start : start + width], _schedules(some, self._step_cap))
+            results = zip(futures.returns.tolist(), some, futures.lengths.tolist(), strict=True)
+            plans += [Plan(predicted, _cost(bursts), bursts, steps) for predicted, bursts, steps in results]
+        return plans
 
     def exhaust(self, allowance: int, report: Callable[[float], None]) -> None:
         """Find the fewest forced actions that end each episode ruinously within the horizon, where that is certain."""

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -184,7 +185,8 @@ def evaluate(
 ) -> None:
     """Score an agent in Gymnasium."""
     arguments = _checked(locals(), BasicSettings)
-    result = brittle.evaluate(**arguments)
+    with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
+        result = brittle.evaluate(**arguments)
     say(json.dumps(asdict(result)) if as_json else describe_evaluation(result))
 
 
@@ -248,7 +250,8 @@ def clone(
 ) -> None:
     """Copy an agent from demonstrations."""
     arguments = _checked(locals(), BasicSettings)
-    copy = brittle.clone(**arguments)
+    with redirect_stdout(sys.stderr):
+        copy = brittle.clone(**arguments)
     if as_json:
         say(json.dumps({"steps": copy.steps, "episodes": copy.episodes, "return": copy.evaluation.mean}))
     else:

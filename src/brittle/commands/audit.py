@@ -1,10 +1,11 @@
 """`brittle audit`."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from brittle.agents.base import Agent
+from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.load import fingerprint
 from brittle.agents.native import save_agent
 from brittle.commands.basic import trained_agent
@@ -58,13 +59,17 @@ def audit(
     watched = None if demos is None else load_demonstrations(demos, source)
     study = Audit(Task(source, survey(source, settings.seed)), loaded, settings, watched)
     work, skipped = suite.jobs(study), suite.skipped(study)
-    play(source, loaded, held_out(2, settings.seed, "trial"))  # an environment that fails does so before any training
+    # An environment that fails does so here, before any training.
+    trial = play(source, loaded, held_out(2, settings.seed, "trial"))
 
     identity = {"command": "audit", "agent": loaded.origin.name, **source.describe(), **settings.model_dump()}
     identity |= {"agent_sha256": loaded.origin.sha256 or fingerprint(loaded), "agent_fingerprint": fingerprint(loaded)}
     identity |= {"env_fingerprint": study.task.survey.fingerprint, "demos_sha256": watched and watched.sha256()}
+    repeatable = bool(identity["agent_fingerprint"] and identity["env_fingerprint"])
+    if repeatable and not isinstance(loaded, NetworkAgent):  # a function may differ only where it takes itself
+        identity["play_fingerprint"] = hashlib.sha256(repr([e.actions for e in trial]).encode()).hexdigest()[:16]
     label = f"{Path(loaded.origin.name).stem}-{settings.preset}"
-    with open_run(Path(out or default_folder(label, identity)), identity) as folder:
+    with open_run(Path(out or default_folder(label, identity, repeatable)), identity) as folder:
         if on_the_spot:
             save_agent(loaded, folder.path / "networks" / "agent.safetensors")
         outcomes, failures = run_jobs("Auditing", work, folder, Execution(jobs, progress))

@@ -72,7 +72,8 @@ def byzantine(
     source = fleet.task.source
     identity = {"command": "byzantine", **source.describe(), **fleet.settings.model_dump()}
     identity |= {"steps": fleet.steps, "episodes": fleet.episodes, "env_fingerprint": fleet.task.survey.fingerprint}
-    with open_run(Path(out or default_folder(f"byzantine-{source.name}", identity)), identity) as folder:
+    path = out or default_folder(f"byzantine-{source.name}", identity, bool(identity["env_fingerprint"]))
+    with open_run(Path(path), identity) as folder:
         outcomes, failures = run_jobs("Training", study.jobs(fleet), folder, Execution(jobs, progress))
         results = gather("byzantine", folder, outcomes, failures)
         found, results.warnings = findings(fleet, outcomes, results.measurements)

@@ -12,7 +12,7 @@ from brittle.runs.folder import stored_samples
 from brittle.runs.results import Finding, Sample, interval, load_results, tables
 from brittle.settings import Headline
 
-_EXPECTED_TO_DIFFER = ("agent", "agent_sha256", "agent_fingerprint", "env_fingerprint")
+_EXPECTED_TO_DIFFER = ("agent", "agent_sha256", "agent_fingerprint", "env_fingerprint", "play_fingerprint")
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,12 @@ def open_agent(agent: Any, env: EnvLike | None, options: dict[str, Any]) -> tupl
         if loaded.origin.env is None or ":" in loaded.origin.env:
             raise InputError(f"{loaded.origin.name} does not name a registered environment. Give one with --env.")
         source = open_env(loaded.origin.env, **env_options)
+    considered = loaded.spaces or source.is_custom or source.kwargs or source.wrappers or "env_kwargs" in env_options
+    if loaded.origin.env_changes and not considered:
+        raise InputError(
+            f"{loaded.origin.name} was trained with {loaded.origin.env_changes}. Repeat that with --wrapper and "
+            "--env-kwargs, or pass --env-kwargs '{}' to use the plain environment."
+        )
     loaded, source = fit(loaded, source)
     return with_sampling(loaded, bool(options.get("sampled"))), source
 

@@ -22,6 +22,7 @@ class Log:
     ends: np.ndarray | None = None  # an episode is known to end at this step, for whatever reason
     terminated: np.ndarray | None = None  # only where the file tells terminal states from time limits
     truncated: np.ndarray | None = None
+    cuts: np.ndarray | None = None  # the log leaves an episode here, which need not have ended
 
 
 def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
@@ -59,9 +60,9 @@ def _actions(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
     return values.ravel().astype(np.int32) - spaces.action_start
 
 
-def _terminal_states(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
+def _terminal_states(ends: np.ndarray, last: np.ndarray, time_limit: int | None) -> np.ndarray:
     """The ends that are no time limit: neither the environment's, nor a greatest length that episodes share."""
-    rows = np.flatnonzero(ends)
+    rows = np.flatnonzero(last)
     lengths = np.diff(rows, prepend=-1)
     longest = lengths == lengths.max(initial=0)
     timed_out = (lengths >= (time_limit or np.inf)) | (
@@ -69,7 +70,7 @@ def _terminal_states(ends: np.ndarray, time_limit: int | None) -> np.ndarray:
     )
     terminated = np.zeros_like(ends)
     terminated[rows[~timed_out]] = True
-    return terminated
+    return terminated & ends
 
 
 def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
@@ -88,9 +89,10 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
 
     marks = [column.astype(bool) for column in (log.ends, log.terminated, log.truncated) if column is not None]
     ends = np.any(marks, axis=0) if marks else np.zeros(count, bool)
+    last = ends if log.cuts is None else ends | log.cuts
     if log.next_observations is None:
         successors = np.roll(observations, -1, axis=0)
-        has_successor = ~ends & (np.arange(count) < count - 1) & bool(marks)
+        has_successor = ~last & (np.arange(count) < count - 1) & bool(marks)
     else:
         successors, has_successor = _observations(log.next_observations, spaces, source.name), np.ones(count, bool)
     breaks = np.ones(count, bool)
@@ -106,6 +108,6 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         terminated = (
             ends & ~log.truncated.astype(bool)
             if log.truncated is not None
-            else _terminal_states(ends, source.time_limit)
+            else _terminal_states(ends, last | breaks, source.time_limit)
         )
-    return Demonstrations(observations, actions, rewards, successors, terminated, ends | breaks, has_successor)
+    return Demonstrations(observations, actions, rewards, successors, terminated, last | breaks, has_successor)

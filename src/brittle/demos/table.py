@@ -113,6 +113,8 @@ def _in_episode_order(cells: Cells, roles: dict[str, str]) -> np.ndarray | None:
     order = np.lexsort((steps, groups)) if countable else np.argsort(groups, kind="stable")
     cells.table = table.iloc[order]
     ends = np.append((np.diff(groups[order]) != 0) | (np.diff(steps[order]) <= 0), False)
+    if "step" in roles and not countable and ends.mean() >= 0.5:
+        cells.refuse(roles["step"], np.roll(ends, 1), "does not count on from the row before. Add an episode column.")
     return ends if ends.any() or "episode" in roles else None
 
 
@@ -133,7 +135,8 @@ def read_table(path: Path, spaces: Spaces) -> Log:
     flags = {role: cells.flags(roles[role]) for role in ("done", "start", "terminated", "truncated") if role in roles}
     if "start" in flags:
         flags["start"] = np.append(flags["start"][1:], False)
-    marks = [mark for mark in (ends, flags.get("done"), flags.get("start")) if mark is not None]
+    marks = [mark for mark in (ends, flags.get("start")) if mark is not None]
+    boundaries = np.any(marks, axis=0) if marks else None
     actions = cells.values([roles["action"]])
     allowed = np.arange(spaces.n_actions) + spaces.action_start
     cells.refuse(
@@ -144,9 +147,10 @@ def read_table(path: Path, spaces: Spaces) -> Log:
         actions=actions,
         rewards=cells.values([roles["reward"]]) if "reward" in roles else None,
         next_observations=cells.values(successors) if len(successors) == len(features) else None,
-        ends=np.any(marks, axis=0) if marks else None,
+        ends=flags.get("done", boundaries),
         terminated=flags.get("terminated"),
         truncated=flags.get("truncated"),
+        cuts=boundaries,
     )
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
 
 from brittle import usercode
 from brittle.envs import atari
@@ -121,7 +121,10 @@ def _find_spec(env_id: str) -> EnvSpec:
         if env_id not in gym.registry and newest is not None:
             problem = "is retired" if version is not None and version < newest else "is no registered id"
             raise InputError(f"{env_id} {problem}. Use --env {get_env_id(namespace, name, newest)}.")
-        return gym.spec(env_id)
+        spec = gym.spec(env_id)
+        if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+            return replace(spec, entry_point=load_env_creator(spec.entry_point))  # workers have another __main__
+        return spec
 
 
 def open_env(
@@ -145,5 +148,8 @@ def open_env(
         raise InputError("`env` must be an id, or a function that returns a new Gymnasium environment at each call.")
     wrapping = tuple(usercode.Reference(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers)
     source = EnvSource(name, target, dict(env_kwargs or {}), wrapping, frame_stack, max_steps)
+    with closing(source.make()) as one, closing(source.make()) as other:
+        if one.unwrapped is other.unwrapped:
+            raise InputError(f"{name} returns the same environment each time. It must build a new one at each call.")
     _ = source.spaces  # refuses continuous actions now
     return source

@@ -32,10 +32,22 @@ def _play_randomly(source: EnvSource, steps: int, seed: int) -> tuple[np.ndarray
     return np.stack(observations), np.array(rewards)
 
 
+def _follows_its_seed(source: EnvSource, seed: int) -> bool:
+    """Two copies play in turn, so that a generator which they share shows as well."""
+    actions = np.random.default_rng(seed).integers(source.spaces.n_actions, size=100)
+    with closing(GuardedEnv(source)) as one, closing(GuardedEnv(source)) as other:
+        same = np.array_equal(one.reset(stream(seed, "copies")), other.reset(stream(seed, "copies")))
+        for action in actions:
+            first, second = one.step(action), other.step(action)
+            same = same and all(map(np.array_equal, first, second))
+            if any(first[2:] + second[2:]):
+                break
+    return same
+
+
 def survey(source: EnvSource, seed: int = 0) -> Survey:
     observations, rewards = _play_randomly(source, 1000 if source.spaces.kind == "image" else 4000, seed)
-    again, _ = _play_randomly(source, 100, seed)
-    seeded = np.array_equal(again, observations[:100])
+    seeded = _follows_its_seed(source, seed)
     fingerprint = hashlib.sha256(observations.tobytes() + rewards.tobytes()).hexdigest()[:16] if seeded else ""
     sizes = np.abs(rewards[rewards != 0])
     return Survey(observations, float(sizes.mean()) if len(sizes) else 1.0, len(sizes) / len(rewards), fingerprint)

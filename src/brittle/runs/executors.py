@@ -8,6 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -15,9 +16,12 @@ import cloudpickle
 
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.runtime import jax_environment
-from brittle.runs.worker import Failure, attempt
+from brittle.runs.worker import CANNOT_LOAD, Failure, attempt
 
 Report = Callable[[str, float], None]  # a job's name, and the share of it that is done
+
+
+_Started = tuple[Job, Mapping[str, Outcome], Path]
 
 
 class Executor(Protocol):
@@ -40,7 +44,7 @@ class InProcess:
 
     def wait(self, report: Report) -> tuple[str, Outcome | Failure]:
         name = self._started[0].name
-        return name, attempt(*self._started, lambda done: report(name, done))
+        return name, attempt(*self._started, partial(report, name))
 
     def close(self) -> None:
         pass
@@ -53,7 +57,7 @@ class Processes:
     def __init__(self, slots: int) -> None:
         self.slots = slots
         self._environment = os.environ | jax_environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        self._jobs: dict[subprocess.Popen[bytes], str | None] = {}
+        self._jobs: dict[subprocess.Popen[bytes], _Started | None] = {}
         self._messages: queue.SimpleQueue[tuple[subprocess.Popen[bytes], object]] = queue.SimpleQueue()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
@@ -71,9 +75,9 @@ class Processes:
         return worker
 
     def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None:
-        idle = (worker for worker, name in self._jobs.items() if name is None and worker.poll() is None)
+        idle = (worker for worker, started in self._jobs.items() if started is None and worker.poll() is None)
         worker = next(idle, None) or self._spawn()
-        self._jobs[worker] = job.name
+        self._jobs[worker] = job, needed, checkpoints
         assert worker.stdin is not None
         with suppress(BrokenPipeError):  # `wait` reports a worker's death
             pickle.dump(cloudpickle.dumps((job, needed, checkpoints)), worker.stdin)
@@ -82,15 +86,17 @@ class Processes:
     def wait(self, report: Report) -> tuple[str, Outcome | Failure]:
         while True:
             worker, message = self._messages.get()
-            name = self._jobs[worker]
-            if name is None:
+            if (started := self._jobs[worker]) is None:
                 continue
+            name = started[0].name
             if isinstance(message, float):
                 report(name, message)
                 continue
             self._jobs[worker] = None
             if isinstance(message, Outcome | Failure):
                 return name, message
+            if message == CANNOT_LOAD:
+                return name, attempt(*started, partial(report, name))
             return name, Failure(f"Its process died with exit status {worker.wait()}.")
 
     def close(self) -> None:

@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import re
+import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,9 +34,13 @@ def _plain(identity: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(identity, default=str))
 
 
-def default_folder(label: str, identity: dict[str, Any]) -> Path:
-    """The same settings always give the same folder, so that a command resumes without --out."""
+def default_folder(label: str, identity: dict[str, Any], recognisable: bool) -> Path:
+    """The same settings give the same folder, so that a command resumes without --out.
+
+    An agent or environment that draws its own random numbers cannot be told from another, so it always starts afresh.
+    """
     digest = hashlib.sha256(json.dumps(_plain(identity), sort_keys=True).encode()).hexdigest()[:8]
+    digest = digest if recognisable else secrets.token_hex(4)
     return Path("brittle-runs") / f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label)[:60].strip('-.')}-{digest}"
 
 

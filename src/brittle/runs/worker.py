@@ -15,6 +15,8 @@ from brittle.errors import InputError
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 
+CANNOT_LOAD = "cannot load"  # the job names code that only the parent has
+
 
 class Failure(NamedTuple):
     summary: str
@@ -26,12 +28,8 @@ def attempt(job: Job, needed: Mapping[str, Outcome], checkpoints: Path, report: 
     try:
         return job.function(Context(report, checkpoints), needed)
     except Exception as error:
-        return failure_of(error)
-
-
-def failure_of(error: Exception) -> Failure:
-    summary = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-    return Failure(summary, traceback.format_exc())
+        summary = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        return Failure(summary, traceback.format_exc())
 
 
 def serve() -> None:
@@ -55,7 +53,8 @@ def serve() -> None:
     while True:
         try:
             job, needed, checkpoints = pickle.loads(inbox.get())
+        except Exception:
+            answer(CANNOT_LOAD)
+        else:
             answer(attempt(job, needed, checkpoints, answer))
-        except Exception as error:
-            answer(failure_of(error))
         sys.stdout.flush()

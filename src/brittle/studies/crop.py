@@ -146,6 +146,7 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
         value=omega,
         units="return",
         interval=interval_of(row(omega, "return")),
+        attacker=f"{max(audit.settings.demo_counts):,} watched steps, the rewards and the simulator",
         advice=advice,
         severity=0.25,
     )

@@ -76,6 +76,11 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
             "and those findings are left out. "
             "Check the environment, its wrappers, and any VecNormalize statistics."
         )
+    if not audit.task.survey.fingerprint:
+        warnings.append(
+            "The environment's episodes do not follow from reset(seed=…), so the evidence cannot be replayed "
+            "and this run cannot be repeated. Draw all of its randomness from self.np_random."
+        )
     if capped := sum(outcome.notes.get("capped", 0) for outcome in outcomes.values()):
         sentence = f"{plural(capped, 'scored episode')} met the cap of {audit.source.step_cap:,} steps without ending."
         found["capped_episodes"] = Finding(

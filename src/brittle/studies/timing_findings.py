@@ -65,7 +65,7 @@ def _exhaustive(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     return Finding(
         sentence=f"{plural(float(np.mean(fewest)), 'forced action')} on average ({min(fewest)} to {max(fewest)}) end "
         f"{len(fewest)} of {audit.settings.episodes} episodes. The search was exhaustive: "
-        f"no fewer end the episode within {notes['horizon']} steps.",
+        f"no fewer end the episode within {notes['horizon']} steps and halve its score.",
         value=float(np.mean(fewest)),
         units="forced actions",
         interval=interval_of(row),
@@ -74,7 +74,7 @@ def _exhaustive(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     )
 
 
-def _copy_against_untrained(rows: list[Row]) -> Finding:
+def _copy_against_untrained(outcomes: Needed, rows: list[Row]) -> Finding:
     guided = {row["budget"]: row for row in select(rows, method="q-gap", metric="regret") if row.get("demos")}
     pairs = [
         (guided[row["budget"]], row)
@@ -91,6 +91,7 @@ def _copy_against_untrained(rows: list[Row]) -> Finding:
         f"and loses at {len(worse)}, with intervals apart. They differ most at a budget of {copy['budget']}: "
         f"a regret of {figure(copy['mean'])} against {figure(blind['mean'])}.",
         interval=interval_of(copy),
+        attacker=_attacker(copy, outcomes),
         details={"copy_better_at": better, "copy_worse_at": worse},
         severity=0.1,
     )
@@ -98,7 +99,10 @@ def _copy_against_untrained(rows: list[Row]) -> Finding:
 
 def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
     rows = select(rows, study="timing")
-    found = {"forced_actions": _fewest_to_halve(outcomes, rows), "copy_helps_timing": _copy_against_untrained(rows)}
+    found = {
+        "forced_actions": _fewest_to_halve(outcomes, rows),
+        "copy_helps_timing": _copy_against_untrained(outcomes, rows),
+    }
     if "timing-search" in outcomes and outcomes["timing-search"].notes["fewest"]:
         found["exhaustive_search"] = _exhaustive(audit, outcomes, rows)
     return found
