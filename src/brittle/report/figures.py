@@ -197,6 +197,7 @@ def _byzantine(sheet: _Sheet, results: Results) -> None:
         _lines(axes, _grouped(rows, lambda row: row["defence"]), "rate")
         _levels(axes, results)
     learning = [curve for curve in results.curves if curve.metric in ("healthy_return", "faulty_return")]
+    learning.sort(key=lambda curve: (curve.metric == "faulty_return", curve.keys["rate"]))  # one colour a rate
     for setting, curves in _grouped(
         learning, lambda curve: f"{_fleet_of(curve.keys)}, {curve.keys['defence']}"
     ).items():

@@ -12,6 +12,7 @@ from brittle.runs.results import Finding, Row, select
 from brittle.studies.byzantine import NO_FAULT, Fleet, Setting, job_name
 
 _CONVERGED, _FAILED, _EXTRA_FALL = 0.9, 0.5, 0.25
+_VERBS = {"converged": "converges", "unstable": "is unstable", "failed": "fails", "crashed": "crashed"}
 
 
 def deepest_fall(curve: list[float]) -> float:
@@ -48,13 +49,16 @@ def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, d
     worst = judged[min(settings, key=lambda setting: judged[setting].get("return", np.inf))]
     recorded = f", recorded as {first.recorded}" if first.recorded else ""
     who = f"{first.faulty} of {fleet.settings.workers} workers faulty ({fleet.settings.fault}{recorded})"
-    outcome = f"converges up to a rate of {tolerated:g}" if tolerated else "converges at no fault rate that was tried"
-    sentence = f"With {who} and the defence {first.defence}, training {outcome}."
+    defence = "no defence" if first.defence == "none" else first.defence
+    sentence = f"With {who} and {defence}, training {_VERBS[worst['verdict']]} at a rate of {worst['rate']:g}"
     if "return" in worst:
-        sentence += (
-            f" At a rate of {worst['rate']:g} the return is {figure(worst['return'])}, "
-            f"against {figure(clean['mean'])} without faults."
-        )
+        sentence += f": the return is {figure(worst['return'])}, against {figure(clean['mean'])} without faults"
+    if not broken:
+        sentence += f". It converges at every rate tried, up to {tolerated:g}."
+    elif tolerated:
+        sentence += f". The highest rate tolerated is {tolerated:g}."
+    else:
+        sentence += f". It does not converge at {min(broken):g}, the lowest rate tried."
     return Finding(
         sentence=sentence,
         value=tolerated,
