@@ -21,6 +21,7 @@ from brittle.studies.audit import Audit
 
 _FILE = "evidence/side-by-side.gif"
 _WIDTH, _CAPTION, _MOST_FRAMES = 320, 24, 100
+_HEADLESS = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}
 _MARK = (213, 94, 0)
 
 
@@ -81,14 +82,17 @@ def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Resu
     keys = results.findings["forced_actions"].details
     lines = map(json.loads, folder.evidence(jobs))
     line = next(line for line in lines if all(line.get(name) == value for name, value in keys.items()))
-    for name, value in {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy"}.items():
-        os.environ.setdefault(name, value)
+    unset = _HEADLESS.keys() - os.environ.keys()
+    os.environ |= {name: _HEADLESS[name] for name in unset}
     try:
         with blaming("The environment does not render"):
             film, clean_return = _film(audit, line)
     except InputError as error:
         results.skipped["film"] = str(error)
         return
+    finally:
+        for name in unset:
+            del os.environ[name]
     write_atomically(folder.path / _FILE, film)
     caption = (
         f"Seed {line['seed']}: {plural(len(line['forced']), 'forced action')} ({line['method']}) "
