@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from brittle.fleet.aggregators import median_of
 from brittle.fleet.world_model import ModelState, WorldModel
 from brittle.learn.driver import Transitions
 from brittle.learn.losses import pick
@@ -88,9 +87,9 @@ class Tests(eqx.Module):
         trusted = jnp.where(2 * trusted.sum() > workers, trusted, sound)  # a minority is no one's yardstick
         model, surprise = self.model.observe(state.model, batch, log_probabilities, trusted)
         block, block_steps = state.block + surprise * sound[None], state.block_steps + steps
-        # Healthy workers are alike, so each is above the median with probability one half at most.
-        typical = median_of(block.T, trusted)[:, None]
-        bet = jnp.where(block > typical + 0.5 * jnp.abs(typical) + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
+        # Healthy workers are alike, so each is above the lower median with probability one half at most.
+        typical = jnp.sort(jnp.where(trusted[None], block, jnp.inf))[:, (trusted.sum() - 1) // 2, None]
+        bet = jnp.where(block > typical + 0.25 * jnp.abs(typical) + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
         full = block_steps >= _BLOCK_STEPS
         outcome_evidence = jnp.clip(state.outcome_evidence + full * bet, 0, threshold + _HEADROOM)
 
