@@ -197,3 +197,18 @@ def test_policy_evaluation_values_the_agent_not_the_best_policy():
     task = recipes.Task(source, survey(source))
     values = recipes.evaluate_policy(task, BlackBox(agent), 8000, 0, Context())
     np.testing.assert_allclose(values(task.survey.observations[:200]).mean(0), [0, 0, 1], atol=0.25)
+
+
+def test_the_host_calls_that_a_gpu_uses_give_the_same_training(monkeypatch):
+    source = open_env("toys:Noise")
+    learner = recipes.Task(source, survey(source)).new_a2c(0)
+
+    def trained():
+        with training_env(source, 3) as env:
+            return train(learner, env, 300, 0).network.parameters()
+
+    on_cpu = trained()
+    jax.clear_caches()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    np.testing.assert_allclose(trained(), on_cpu, atol=1e-5)
+    jax.clear_caches()
