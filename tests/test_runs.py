@@ -113,9 +113,14 @@ def test_a_full_disk_leaves_the_old_file_and_the_job_unfinished(tmp_path, monkey
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_run_that_is_killed_and_resumed_equals_an_unbroken_one(tmp_path, ending):
-    program = (
-        "from brittle.runs import context; context.CHECKPOINT_SECONDS = 0; from brittle.cli.main import main; main()"
-    )
+    program = """
+import signal
+from brittle.cli.main import main
+from brittle.runs import context
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it as ignored
+context.CHECKPOINT_SECONDS = 0
+main()
+"""
     options = (
         "byzantine --env CartPole-v1 --rates 0.2 --recorded executed --steps 200000 --seeds 1 --episodes 5 "
         "--jobs 1 --out"
