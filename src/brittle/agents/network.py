@@ -83,9 +83,7 @@ def standardising(spaces: Spaces, observations: np.ndarray, wider: np.ndarray | 
         frames = frames[..., None] if frames.ndim == 3 else frames
         frames = frames.transpose(0, 2, 3, 1) if channels_first(frames.shape[1:]) else frames
         mean = frames.mean(0)
-        # A median over frames, since a stack's blank frames at an episode's start would inflate a mean.
-        deviation = float(np.median((frames - mean).std((1, 2, 3))))
-        return make_inputs(mean.shape, mean, 2 * max(deviation, float((frames - mean).std()) / 4) or 1.0, image=True)
+        return make_inputs(mean.shape, mean, 2 * float((frames - mean).std()) or 1.0, image=True)
     rows = observations.reshape(len(observations), -1).astype(np.float64)
     spread = rows.std(0)
     if wider is not None:

@@ -71,10 +71,10 @@ class Server(Learner):
     def draw(self, key: Array, updates: int, workers: int) -> Any:
         return self.gradient_fault.schedule.draw(key, (updates, 1))[:, 0] if self.gradient_fault else ()
 
-    def _worker_gradients(self, parameters: Array, batch: Transitions, progress: Array) -> Array:
+    def _worker_gradients(self, parameters: Array, batch: Transitions) -> Array:
         def of_one(steps: Transitions) -> Array:
             alone = jax.tree.map(lambda leaf: leaf[:, None], steps)
-            return self.a2c.gradient(parameters, alone, jnp.ones(1, bool), progress)[0]
+            return self.a2c.gradient(parameters, alone, jnp.ones(1, bool))[0]
 
         return jax.vmap(of_one, in_axes=1)(batch)
 
@@ -83,14 +83,14 @@ class Server(Learner):
         batch, sound = batch.sanitised()
         gradients = None
         if self.gradient_fault or self.aggregator is not aggregators.mean:
-            gradients = self._worker_gradients(parameters, batch, progress)
+            gradients = self._worker_gradients(parameters, batch)
             gradients = self.gradient_fault(gradients, draw, state.steps) if self.gradient_fault else gradients
             sound &= jnp.isfinite(jnp.sum(gradients**2, axis=1))
 
         # The verdict on a worker comes from its earlier steps, so it cannot select among the present ones.
         present = sound if state.detector is None else sound & ~state.detector.flagged
         if gradients is None:  # the mean of the workers' gradients is the gradient of their mean loss
-            gradient, log_probabilities = self.a2c.gradient(parameters, batch, present, progress)
+            gradient, log_probabilities = self.a2c.gradient(parameters, batch, present)
             memory = state.memory
         else:
             sent = jnp.where(present[:, None], gradients, 0)

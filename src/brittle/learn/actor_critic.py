@@ -28,7 +28,6 @@ class ActorCriticConfig:
     trace: float = 1.0
     value_weight: float = 0.25
     entropy_weight: float = 0.01
-    entropy_fades: bool = False  # to nothing by the end
     max_gradient_norm: float = 0.5
     epochs: int = 4  # this and the rest are PPO's
     minibatches: int = 4
@@ -42,8 +41,7 @@ def a2c_config(observation_kind: str, preset: str) -> ActorCriticConfig:
     if preset == "paper":
         return ActorCriticConfig(learning_rate=7e-4, final_learning_rate=7e-4, rmsprop=True)
     if observation_kind == "image":
-        # Long rallies have small advantages, so a lasting bonus would keep the final policy close to uniform.
-        return ActorCriticConfig(entropy_fades=True)
+        return ActorCriticConfig()
     return ActorCriticConfig(final_learning_rate=0.0, entropy_weight=0.001)
 
 
@@ -113,12 +111,13 @@ class ActorCritic(Learner):
         advantage = losses.advantages(values, reward, discount, next_values, batch.truncated, self.config.trace)
         return Targets(batch.obs, batch.action, advantage, values + advantage, log_probabilities)
 
-    def _with_critic_and_entropy(
-        self, policy_loss: Array, log_probabilities: Array, value_error: Array, progress: Array
-    ) -> Array:
+    def _with_critic_and_entropy(self, policy_loss: Array, log_probabilities: Array, value_error: Array) -> Array:
         config = self.config
-        bonus = config.entropy_weight * (1 - progress) if config.entropy_fades else config.entropy_weight
-        return policy_loss + config.value_weight * value_error**2 - bonus * losses.entropy(log_probabilities)
+        return (
+            policy_loss
+            + config.value_weight * value_error**2
+            - config.entropy_weight * losses.entropy(log_probabilities)
+        )
 
     def descend(
         self, state: ActorCriticState, gradient: Array, progress: Array, skip: Array | bool = False
@@ -132,24 +131,22 @@ class ActorCritic(Learner):
 
 
 class A2C(ActorCritic):
-    def loss(self, parameters: Array, batch: Transitions, weights: Array, progress: Array) -> tuple[Array, Array]:
+    def loss(self, parameters: Array, batch: Transitions, weights: Array) -> tuple[Array, Array]:
         """The loss, with each worker's mean weighted by `weights`; and the policy's log-probabilities."""
         log_probabilities, values = self.outputs(parameters, batch.obs)
         fixed_parameters, *fixed = jax.lax.stop_gradient((parameters, log_probabilities, values))
         targets = self.targets(fixed_parameters, batch, *fixed)
         policy_loss = -losses.pick(log_probabilities, batch.action) * targets.advantage
-        each = self._with_critic_and_entropy(policy_loss, log_probabilities, values - targets.value, progress)
+        each = self._with_critic_and_entropy(policy_loss, log_probabilities, values - targets.value)
         return jnp.sum(weights * each.mean(0)), log_probabilities
 
-    def gradient(self, parameters: Array, batch: Transitions, present: Array, progress: Array) -> tuple[Array, Array]:
+    def gradient(self, parameters: Array, batch: Transitions, present: Array) -> tuple[Array, Array]:
         """The mean over the workers that are `present`; and the policy's log-probabilities."""
-        return jax.grad(self.loss, has_aux=True)(parameters, batch, present / jnp.maximum(present.sum(), 1), progress)
+        return jax.grad(self.loss, has_aux=True)(parameters, batch, present / jnp.maximum(present.sum(), 1))
 
     def update(self, state: ActorCriticState, batch: Transitions, draw: Any, progress: Array) -> ActorCriticState:
         batch, sound = batch.sanitised()
-        return self.descend(
-            state, self.gradient(state.parameters, batch, sound, progress)[0], progress, skip=~sound.any()
-        )
+        return self.descend(state, self.gradient(state.parameters, batch, sound)[0], progress, skip=~sound.any())
 
 
 class PPO(ActorCritic):
@@ -158,19 +155,19 @@ class PPO(ActorCritic):
         orders = jnp.argsort(jax.random.uniform(key, (updates, config.epochs, config.rollout * workers)))
         return orders.reshape(updates, config.epochs * config.minibatches, -1)
 
-    def loss(self, parameters: Array, batch: Targets, progress: Array) -> Array:
+    def loss(self, parameters: Array, batch: Targets) -> Array:
         log_probabilities, values = self.outputs(parameters, batch.obs)
         ratio = jnp.exp(losses.pick(log_probabilities - batch.log_probabilities, batch.action))
         advantage = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
         policy_loss = losses.clipped_surrogate_loss(ratio, advantage, self.config.clip)
-        return self._with_critic_and_entropy(policy_loss, log_probabilities, values - batch.value, progress).mean()
+        return self._with_critic_and_entropy(policy_loss, log_probabilities, values - batch.value).mean()
 
     def update(self, state: ActorCriticState, batch: Transitions, draw: Array, progress: Array) -> ActorCriticState:
         targets = self.targets(state.parameters, batch, *self.outputs(state.parameters, batch.obs))
 
         def one_minibatch(state: ActorCriticState, rows: Array) -> tuple[ActorCriticState, None]:
             minibatch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[rows][None], targets)
-            return self.descend(state, jax.grad(self.loss)(state.parameters, minibatch, progress), progress), None
+            return self.descend(state, jax.grad(self.loss)(state.parameters, minibatch), progress), None
 
         return jax.lax.scan(one_minibatch, state, draw)[0]
 
