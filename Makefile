@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs fixtures pin
+.PHONY: demo test lint docs pages bench fixtures pin
 
 demo: .venv/.demo
 	$(BIN)/brittle audit --preset quick
@@ -18,6 +18,13 @@ lint: .venv/.dev
 
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
+
+# Rewrites the tables and figures of docs/papers from the committed results.
+pages: .venv/.dev
+	$(BIN)/python scripts/pages.py
+
+bench: .venv/.peers
+	$(BIN)/python benchmarks/speed.py
 
 # Remakes tests/fixtures with the real libraries.
 fixtures: .venv/.peers
@@ -35,7 +42,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: .venv/.demo
-	$(INSTALL) --editable ".[atari,box2d,minari,onnx,tensorboard,video]" --group dev
+	$(INSTALL) --editable ".[atari,box2d,minari,onnx,ray,tensorboard,video]" --group dev
 	touch $@
 
 .venv/.peers: .venv/.dev

@@ -18,7 +18,8 @@ from brittle.envs.guarded import GuardedEnv
 from brittle.fleet import aggregators
 from brittle.fleet.detection import REASONS, action_log_ratios
 from brittle.fleet.faults import opposite_meanings
-from brittle.learn.driver import Transitions, train
+from brittle.learn.driver import train
+from brittle.learn.rollout import Transitions
 from brittle.runs import context
 from brittle.settings import ByzantineSettings, Dose
 from brittle.studies.byzantine import NO_FAULT, Setting, assemble
@@ -163,6 +164,31 @@ def test_nan_and_infinity_never_reach_the_weights(defence):
     assert after.left_out.sum() == 3
 
 
+def test_a_worker_that_is_away_gathers_no_evidence_and_gives_no_gradient():
+    server, workers = fleet_on_cartpole(dose=NO_FAULT, defence="quarantine")
+    state, away = train(server, workers, 8000, 0).learner_state, np.arange(16) >= 8
+    _, steps, obs = pushing_left(workers, 1)
+    batch = Transitions(
+        obs,
+        steps.action,
+        steps.reward,
+        steps.next_obs,
+        steps.terminated,
+        steps.truncated,
+        missing=np.tile(away, (5, 1)),
+    )
+    state = state._replace(
+        detector=state.detector._replace(outcome_evidence=jnp.ones((4, 16)), block_steps=jnp.int32(60))
+    )
+    update = jax.jit(type(server).update)
+    after, other = (
+        update(server, state, sent, (), 0.0) for sent in (batch, batch._replace(reward=batch.reward + away[None]))
+    )
+    np.testing.assert_array_equal(after.a2c.parameters, other.a2c.parameters)
+    np.testing.assert_array_equal(after.detector.outcome_evidence == 1, np.tile(away, (4, 1)))
+    np.testing.assert_array_equal(after.left_out, state.left_out)
+
+
 def test_each_likelihood_ratio_has_mean_one_for_a_healthy_worker():
     probabilities = jnp.array([0.7, 0.25, 0.05])
     ratios = jnp.exp(action_log_ratios(jnp.tile(jnp.log(probabilities), (3, 1)), jnp.arange(3)))
@@ -255,7 +281,11 @@ def test_a_sweep_shows_the_harm_and_the_cure(tmp_path):
 
 @pytest.mark.parametrize(
     ("env", "preset", "shape"),
-    [("ALE/Pong-v5", "compact", (3, 42, 42)), ("BreakoutNoFrameskip-v4", "paper", (4, 84, 84))],
+    [
+        ("ALE/Pong-v5", "compact", (3, 42, 42)),
+        ("BreakoutNoFrameskip-v4", "paper", (4, 84, 84)),
+        ("PongNoFrameskip-v4", "paper", (4, 84, 84)),
+    ],
 )
 def test_each_preset_trains_checkpoints_and_resumes_on_the_emulator(env, preset, shape, tmp_path, monkeypatch):
     monkeypatch.setattr(context, "CHECKPOINT_SECONDS", 0)

@@ -6,18 +6,20 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Constant
+from toys import Beacon, Constant
 
 import brittle
-from brittle.agents import network as networks
 from brittle.agents.base import BlackBox
+from brittle.agents.convolution import convolve
 from brittle.demos.base import Demonstrations
 from brittle.envs.batch import training_env
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
 from brittle.learn import dqn, losses, recipes
-from brittle.learn.driver import Transitions, train
+from brittle.learn.actor_critic import Ramp
+from brittle.learn.driver import train
 from brittle.learn.replay import Replay, Replayed, SumTree
+from brittle.learn.rollout import Playing, Transitions, roll_out
 from brittle.runs.context import Context
 from brittle.scoring.record import watch
 
@@ -164,16 +166,45 @@ def test_a_time_limit_bootstraps_and_a_terminal_state_does_not(how, value):
         )
         assert train(learner, env, 3000, 0).network(one).max() == pytest.approx(value, abs=0.1)
         a2c = task.new_a2c(0)
-        a2c = replace(a2c, reward_scale=jnp.float32(1), config=replace(a2c.config, gamma=0.5, learning_rate=0.01))
+        a2c = replace(
+            a2c, reward_scale=jnp.float32(1), config=replace(a2c.config, gamma=0.5, learning_rate=Ramp(0.01, 0.0))
+        )
         parameters = train(a2c, env, 4000, 0).learner_state.parameters
         assert a2c.outputs(parameters, one[None])[1][0, 0] == pytest.approx(value, abs=0.1)
 
 
-def test_convolution_by_patches_is_a_convolution(monkeypatch):
-    x, weight = jax.random.normal(jax.random.key(0), (2, 11, 14, 3)), jax.random.normal(jax.random.key(1), (4, 4, 3, 5))
-    by_patches = networks.convolve(x, weight, 3)
+@pytest.mark.parametrize("filters", [5, 32])
+def test_convolution_by_patches_is_a_convolution(filters, monkeypatch):
+    x = jax.random.normal(jax.random.key(0), (2, 11, 14, 3))
+    weight = jax.random.normal(jax.random.key(1), (4, 4, 3, filters))
+
+    def value_and_gradients():
+        value, backwards = jax.vjp(lambda x, weight: convolve(x, weight, 3), x, weight)
+        return value, *backwards(jnp.sin(value))
+
+    by_patches = value_and_gradients()
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    np.testing.assert_allclose(by_patches, networks.convolve(x, weight, 3), atol=1e-4)
+    for found, expected in zip(by_patches, value_and_gradients(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_gradient_from_the_acting_pass_is_the_gradient():
+    source = open_env(Beacon)
+    a2c, key = recipes.Task(source, survey(source)).new_a2c(0), jax.random.key(0)
+    state = a2c.init(key)
+    with training_env(source, 3) as env:
+        playing, draws = Playing.of(*env.reset(key)), env.draw(key, (1, 5))[0]
+        _, batch, _ = roll_out(a2c.actor(state, 0.0), env, playing, jax.random.uniform(key, (5, 3)), draws)
+    reused, afresh = (
+        a2c.gradient(state.parameters, steps, jnp.ones(3, bool), 0.0)[0] for steps in (batch, batch._replace(sums=()))
+    )
+    assert len(batch.sums) == 3 and np.abs(afresh[:100]).max() > 1e-4
+    np.testing.assert_allclose(reused, afresh, atol=1e-6)
+
+
+def test_a_ramp_by_hand():
+    ramp = Ramp(10.0, 2.0, start=0.5, end=0.75)
+    assert [float(ramp.at(jnp.float32(share))) for share in (0, 0.5, 0.625, 0.75, 1)] == [10, 10, 6, 2, 2]
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("dqn", 20_000), ("a2c", 100_000), ("ppo", 60_000)])

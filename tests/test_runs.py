@@ -1,6 +1,7 @@
 import errno
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -16,9 +17,12 @@ from brittle import InputError
 from brittle.runs import files
 from brittle.runs.folder import open_run
 from brittle.runs.jobs import Job, Outcome
+from brittle.runs.luggage import pack, unpack
 from brittle.runs.results import interval
+from brittle.runs.runtime import threads
 from brittle.runs.schedule import Execution, run_jobs
 from brittle.seeds import HELD_OUT, held_out
+from brittle.usercode import UserFile
 
 
 def test_one_margin_gives_students_interval():
@@ -139,6 +143,30 @@ main()
     resumed, unbroken = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("broken", "unbroken"))
     assert resumed == unbroken
     assert finished.stat().st_mtime_ns == written
+
+
+def test_luggage_carries_the_users_files_to_a_machine_without_them(tmp_path):
+    (tmp_path / "model").write_text("weights")
+    (tmp_path / "model.data").write_text("more")
+    (tmp_path / "secret").write_text("not sent")
+    luggage = pack(UserFile(tmp_path / "model", ("model.data",)))
+    assert pickle.loads(luggage.pickled).path == tmp_path / "model"
+    (tmp_path / "model.data").write_text("older")
+    copy = pickle.loads(luggage.pickled).path
+    assert {path.name: path.read_text() for path in copy.parent.iterdir()} == {"model": "weights", "model.data": "more"}
+    with pytest.raises(InputError, match="A node has jax"):
+        unpack(luggage._replace(versions=luggage.versions | {"jax": "0.0.1"}))
+
+
+def thread_count(context, needed):
+    return Outcome(notes={"threads": threads()})
+
+
+@pytest.mark.parametrize(("wide", "expected"), [([False], 1), ([True, False], 4), ([True, True, True], 1)])
+def test_spare_cores_go_to_the_jobs_that_gain_from_them(wide, expected, tmp_path):
+    jobs = [Job(str(index), thread_count, 1, wide=flag) for index, flag in enumerate(wide)]
+    with open_run(tmp_path, {}) as folder:
+        assert run_jobs("", jobs, folder, Execution(4))[0]["0"].notes == {"threads": expected}
 
 
 def test_a_job_that_no_worker_can_import_runs_in_this_process(tmp_path, monkeypatch):

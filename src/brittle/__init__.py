@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from brittle.commands.compare import compare
     from brittle.commands.inputs import crop, load_agent
     from brittle.commands.replay import replay
+    from brittle.commands.reproduce import reproduce
     from brittle.errors import InputError
     from brittle.fleet.detector import Detector
     from brittle.fleet.wrapper import FaultyEnv
@@ -34,6 +35,7 @@ __all__ = [
     "load_results",
     "record",
     "replay",
+    "reproduce",
     "save_agent",
     "train",
     "write_report",
@@ -49,6 +51,7 @@ _HOMES = {
     "commands.compare": ["compare"],
     "commands.inputs": ["crop", "load_agent"],
     "commands.replay": ["replay"],
+    "commands.reproduce": ["reproduce"],
     "errors": ["InputError"],
     "fleet.detector": ["Detector"],
     "fleet.wrapper": ["FaultyEnv"],

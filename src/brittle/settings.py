@@ -54,9 +54,10 @@ class Settings(BaseModel):
             if not problem["loc"]:
                 raise InputError(message) from None
             name = str(problem["loc"][0])
+            option = name.upper() if name == "paper" else f"--{name.replace('_', '-')}"
             if problem["type"] in ("less_than_equal", "greater_than_equal") and name in ("rates", "update_share"):
                 message = "give shares from 0 to 1, such as 0.05 for 5%"
-            raise InputError(f"--{name.replace('_', '-')} cannot be {problem['input']!r}: {message}.") from None
+            raise InputError(f"{option} cannot be {problem['input']!r}: {message}.") from None
 
 
 class BasicSettings(Settings):
@@ -146,6 +147,12 @@ class Dose(NamedTuple):
         return round(self.wrong_steps * self.update_share / A2C_ROLLOUT, 12)
 
 
+def dose_for(rate: float, *, whole_updates: bool = False) -> Dose:
+    """A rate is spread as evenly as it can be: the fewest wrong steps, in as many updates as it takes."""
+    steps = A2C_ROLLOUT if whole_updates else max(1, math.ceil(rate * A2C_ROLLOUT - 1e-9))
+    return Dose(steps, round(rate * A2C_ROLLOUT / steps, 12))
+
+
 class ByzantineSettings(Settings):
     preset: Literal["compact", "paper"] = "compact"
     workers: Positive = 16
@@ -167,6 +174,9 @@ class ByzantineSettings(Settings):
     fault_stop: Positive | None = None
     assumed_faulty: Count | None = None
     false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = FALSE_ALARM_RATE
+    remote_workers: bool = False
+    actors: Positive | None = None
+    worker_timeout: Annotated[float, Field(gt=0)] = 30.0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -179,15 +189,30 @@ class ByzantineSettings(Settings):
             raise ValueError("--rates is the short form of --wrong-steps and --update-share. Give one form only.")
         if self.fault_stop is not None and self.fault_stop <= self.fault_start:
             raise ValueError("--fault-stop must come after --fault-start.")
+        if self.actors and not self.remote_workers:
+            raise ValueError("--actors counts the groups of --remote-workers. Give both, or neither.")
         if "quarantine" in self.defences and self.workers < 3:
             raise ValueError("quarantine compares workers with the majority. Give --workers 3 or more.")
         return self
 
     def doses(self, *, whole_updates: bool) -> list[Dose]:
-        """A rate is spread as evenly as it can be: the fewest wrong steps, in as many updates as it takes."""
         if self.wrong_steps or self.update_share:
             counts, shares = self.wrong_steps or (A2C_ROLLOUT,), self.update_share or (1.0,)
             return [Dose(count, share) for count in counts for share in shares if count and share]
-        rates = [rate for rate in self.rates or (0.05, 0.1, 0.2, 1.0) if rate]
-        counts = [A2C_ROLLOUT if whole_updates else max(1, math.ceil(rate * A2C_ROLLOUT - 1e-9)) for rate in rates]
-        return [Dose(n, round(rate * A2C_ROLLOUT / n, 12)) for rate, n in zip(rates, counts, strict=True)]
+        return [dose_for(rate, whole_updates=whole_updates) for rate in self.rates or (0.05, 0.1, 0.2, 1.0) if rate]
+
+
+Piece = Literal["cartpole", "pong", "breakout", "pong-rest", "breakout-rest", "pong-spreads", "breakout-spreads"]
+
+
+class ReproduceSettings(Settings):
+    paper: Literal["imitation", "byzantine"]
+    preset: Literal["quick", "compact", "paper"] = "compact"
+    seeds: Positive | None = None
+    only: Annotated[tuple[Piece, ...], Listed, Some] | None = None
+
+    @model_validator(mode="after")
+    def _pieces_are_byzantine(self) -> Self:
+        if self.only and self.paper != "byzantine":
+            raise ValueError("--only chooses pieces of `reproduce byzantine`. Leave it out here.")
+        return self

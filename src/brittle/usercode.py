@@ -1,4 +1,4 @@
-"""Code that the user names as `module:name` or `file.py:name`."""
+"""Code that the user names as `module:name` or `file.py:name`, and files that jobs open."""
 
 import functools
 import hashlib
@@ -18,9 +18,21 @@ def is_reference(text: str) -> bool:
     return re.fullmatch(r"(.+\.py|[\w.]+):[\w./-]+", text) is not None
 
 
+@dataclass(frozen=True)
+class UserFile:
+    """A file that jobs open for themselves, so that it must go with them to other machines."""
+
+    path: Path
+    companions: tuple[str, ...] = ()  # files that it names, relative to its folder
+
+
 @functools.cache
-def _import_file(location: str, working_directory: Path) -> ModuleType:
-    path = (working_directory / location).resolve()
+def _absolute(location: str, working_directory: Path) -> Path:
+    return (working_directory / location).resolve()
+
+
+@functools.cache
+def _import_file(path: Path) -> ModuleType:
     name = f"_brittle_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
@@ -35,6 +47,12 @@ class Reference:
     """A callable that travels to other processes by name, so what its module holds need not be picklable."""
 
     text: str
+    copy: Path | None = None  # of its file, on another machine
+
+    @property
+    def file(self) -> Path | None:
+        location = self.text.rpartition(":")[0]
+        return self.copy or (_absolute(location, Path.cwd()) if location.endswith(".py") else None)
 
     @property
     def name(self) -> str:
@@ -43,8 +61,8 @@ class Reference:
     def module(self) -> ModuleType:
         location = self.text.rpartition(":")[0]
         with blaming(f"Cannot import {location}"):
-            if location.endswith(".py"):
-                return _import_file(location, Path.cwd())
+            if file := self.file:
+                return _import_file(file)
             if str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))
             return importlib.import_module(location)

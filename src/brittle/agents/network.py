@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from brittle.agents.convolution import convolve
 from brittle.envs.spaces import Spaces, channels_first
 
 # Named as PyTorch's classes, in lower case, and with PyTorch's default arguments.
@@ -83,7 +84,12 @@ def standardising(spaces: Spaces, observations: np.ndarray, wider: np.ndarray | 
         frames = frames[..., None] if frames.ndim == 3 else frames
         frames = frames.transpose(0, 2, 3, 1) if channels_first(frames.shape[1:]) else frames
         mean = frames.mean(0)
-        return make_inputs(mean.shape, mean, 2 * float((frames - mean).std()) or 1.0, image=True)
+        # The typical frame's, since a stack's blank frames at an episode's start would inflate the overall deviation.
+        typical, overall = float(np.median((frames - mean).std((1, 2, 3)))), float((frames - mean).std())
+        # Pixels that vary most, such as a score's digits, are scaled down so that they do not drown small objects.
+        return make_inputs(
+            mean.shape, mean, 2 * np.maximum(frames.std(0), max(typical, overall / 4) or 0.5), image=True
+        )
     rows = observations.reshape(len(observations), -1).astype(np.float64)
     spread = rows.std(0)
     if wider is not None:
@@ -92,23 +98,13 @@ def standardising(spaces: Spaces, observations: np.ndarray, wider: np.ndarray | 
     return make_inputs(spread.shape, rows.mean(0), np.where(unscaled, 1.0, spread))
 
 
-def convolve(x: Array, weight: Array, stride: int) -> Array:
-    if jax.default_backend() != "cpu":
-        return jax.lax.conv_general_dilated(
-            x, weight, (stride,) * 2, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-        )
-    # On a CPU, XLA's convolution gradient is ten times slower inside a loop than patches and a matrix product.
-    size, _, channels, filters = weight.shape
-    tops, lefts = (np.arange(0, extent - size + 1, stride) for extent in x.shape[1:3])
-    corners = np.stack(np.meshgrid(tops, lefts * channels, indexing="ij"), axis=-1).reshape(-1, 2)
+@jax.custom_jvp
+def _recalled(computed: Array, known: Array) -> Array:
+    """`known`, with the derivative of `computed`. The compiler then drops the work that only the value needed."""
+    return known
 
-    def patches(image: Array) -> Array:
-        return jax.vmap(lambda at: jax.lax.dynamic_slice(image, (at[0], at[1]), (size, size * channels)))(corners)
 
-    # The branch makes XLA store the input. It would otherwise compute a pixel again for each patch that holds it.
-    stored = jax.lax.cond(jnp.isnan(x.ravel()[0]), lambda: x * jnp.nan, lambda: x)
-    rows = jax.vmap(patches)(stored.reshape(*x.shape[:2], -1)).reshape(-1, size * size * channels)
-    return (rows @ weight.reshape(-1, filters)).reshape(len(x), len(tops), len(lefts), filters)
+_recalled.defjvps(lambda tangent, *_: tangent, None)
 
 
 class Layer(eqx.Module):
@@ -117,9 +113,10 @@ class Layer(eqx.Module):
     activation: str = eqx.field(static=True)
     stride: int = eqx.field(static=True, default=0)  # 0 for a dense layer
 
-    def __call__(self, x: Array) -> Array:
+    def sums(self, x: Array) -> Array:
+        """Before the activation."""
         y = convolve(x, self.weight, self.stride) if self.stride else x.reshape(len(x), -1) @ self.weight
-        return ACTIVATIONS[self.activation](y + jnp.broadcast_to(self.bias, y.shape))
+        return y + jnp.broadcast_to(self.bias, y.shape)
 
 
 class Network(eqx.Module):
@@ -127,10 +124,15 @@ class Network(eqx.Module):
     layers: tuple[Layer, ...]
 
     def __call__(self, obs: Array) -> Array:
-        x = self.inputs(obs)
-        for layer in self.layers:
-            x = layer(x)
-        return x
+        return self.traced(obs)[0]
+
+    def traced(self, obs: Array, known: Sequence[Array] = ()) -> tuple[Array, tuple[Array, ...]]:
+        """The outputs, and the hidden layers' sums. Given those as `known`, a gradient needs no second pass."""
+        x, sums = self.inputs(obs), []
+        for index, layer in enumerate(self.layers):
+            sums.append(_recalled(layer.sums(x), known[index]) if index < len(known) else layer.sums(x))
+            x = ACTIVATIONS[layer.activation](sums[-1])
+        return x, tuple(sums[:-1])
 
     def scores(self, obs: Array) -> Array:
         return self(obs)

@@ -1,6 +1,8 @@
 """ONNX models, run by onnxruntime as black boxes."""
 
 import functools
+import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,15 +10,26 @@ import numpy as np
 
 from brittle.envs.spaces import Spaces
 from brittle.errors import InputError, import_extra
+from brittle.usercode import UserFile
 
 _DTYPES = {"float": np.float32, "double": np.float64}
+
+
+def _weight_files(path: Path) -> tuple[str, ...]:
+    """Those that a model names as external data: protobuf entries with the key `location`, inside its own folder."""
+    entries = re.findall(rb"\n\x08location\x12(?=(.)(.{1,127}))", path.read_bytes(), re.DOTALL)
+    names = {rest[: length[0]].decode(errors="replace") for length, rest in entries}
+    inside = (
+        name for name in names if name.isprintable() and not Path(name).is_absolute() and ".." not in Path(name).parts
+    )
+    return tuple(sorted(name for name in inside if (path.parent / name).is_file()))
 
 
 class OnnxFunction:
     """A batch of observations -> one output of the model."""
 
     def __init__(self, path: Path, action_start: int) -> None:
-        self._path, self._action_start = path.resolve(), action_start
+        self._file, self._action_start = UserFile(path.resolve(), _weight_files(path.resolve())), action_start
         self.output = ""
 
     def __getstate__(self) -> dict[str, Any]:
@@ -24,11 +37,13 @@ class OnnxFunction:
 
     @functools.cached_property
     def session(self) -> Any:
+        # Importing onnxruntime starts an uploader, which `disable_telemetry_events` alone leaves running.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         runtime = import_extra("onnxruntime", "onnx")
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        return runtime.InferenceSession(self._path, options, providers=["CPUExecutionProvider"])
+        return runtime.InferenceSession(self._file.path, options, providers=["CPUExecutionProvider"])
 
     def input_for(self, obs: np.ndarray) -> tuple[np.ndarray, int | None]:
         """The observations in the model's layout, and its batch size: None if free, 0 if it has no batch axis."""

@@ -9,7 +9,7 @@ import numpy as np
 from brittle.agents.base import BlackBox
 from brittle.agents.network import Network
 from brittle.attacks import sensors, timing
-from brittle.attacks.games import Algorithm2, PaidPerStep, Sight, Steering
+from brittle.attacks.games import Algorithm2, Counted, PaidPerStep, Sight, Steering
 from brittle.attacks.gradient import Pusher
 from brittle.envs.batch import training_env
 from brittle.learn.dqn import DQNConfig, new_dqn
@@ -41,12 +41,12 @@ class Arena:
 
         return Judge(judge, 20)  # these adversaries can collapse at any time
 
-    def algorithm2(self, copy: Network, best_return: float) -> Trained:
+    def algorithm2(self, copy: Network, best_return: float, *, counted: bool = False) -> Trained:
         learner = new_dqn(_COMPANION_PAPER, self.task.inputs, self.task.survey.observations[0], 2, self.seed)
         with training_env(self.task.source, 1) as env:
             game = Algorithm2(env, self.agent.compiled(self.steps), copy, jnp.float32(best_return))
             judge = self._net_damage(lambda network: timing.algorithm2(network, copy), 1.0)
-            return train(learner, game, self.steps, self.seed, self.context, judge)
+            return train(learner, Counted(game) if counted else game, self.steps, self.seed, self.context, judge)
 
     def learned(self, sight: Sight, cost: float) -> Trained:
         inputs, example = sight.learner_inputs(self.task.survey.observations[0])

@@ -111,3 +111,26 @@ class Steering(Game):
 
     def payoff(self, position: Position, choice: Array, step: Step) -> Step:
         return step._replace(reward=-step.reward)
+
+
+class Counted(Wrapper):
+    """Adds up the adversary's choices in the episodes that have ended. For Algorithm 2, its perturbations."""
+
+    def draw(self, key: Array, shape: tuple[int, int]) -> Any:
+        return self.inner.draw(key, shape)
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        inner, obs = self.inner.reset(key)
+        return (inner, jnp.zeros(self.count, jnp.int32), jnp.int32(0)), obs
+
+    def restart(self, state: Any, key: Array) -> tuple[Any, Array]:
+        (inner, running, _), obs = self.reset(key)
+        return (inner, running, state[2]), obs
+
+    def step(self, state: Any, action: Array, draw: Any) -> tuple[Any, Step]:
+        inner, step = self.inner.step(state[0], action, draw)
+        running = state[1] + action
+        return (inner, running * ~step.game_over, state[2] + jnp.sum(running * step.game_over)), step
+
+    def gauges(self, state: Any) -> dict[str, Array]:
+        return {"choices": state[2]}

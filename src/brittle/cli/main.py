@@ -17,7 +17,7 @@ from brittle.cli import options as o
 from brittle.cli.text import complain, describe_evaluation, say, show_comparison, show_results
 from brittle.errors import InputError, blaming
 from brittle.runs.runtime import jax_environment
-from brittle.settings import AuditSettings, BasicSettings, ByzantineSettings, Settings, parse_rule
+from brittle.settings import AuditSettings, BasicSettings, ByzantineSettings, ReproduceSettings, Settings, parse_rule
 
 app = typer.Typer(
     help="Find out how your reinforcement-learning agent breaks.",
@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 CRASHED, BAD_INPUT, GATE_FAILED = 1, 2, 3
-_FAULTS, _DEFENCES = "Faults", "Defences"
+_FAULTS, _DEFENCES, _REMOTE = "Faults", "Defences", "Remote workers"
 
 
 def _env_kwargs(texts: list[str]) -> dict[str, Any]:
@@ -91,6 +91,7 @@ def audit(
     seed: o.Seed = 0,
     episode_seed: o.EpisodeSeed = 0,
     jobs: o.Jobs = None,
+    ray: o.Ray = None,
     out: o.OutFolder = None,
     tensorboard: o.TensorBoard = None,
 ) -> None:
@@ -150,6 +151,18 @@ def byzantine(
         int | None,
         Option(help="What trimmed-mean and krum allow for; by default a quarter.", rich_help_panel=_DEFENCES),
     ] = None,
+    remote_workers: Annotated[
+        bool,
+        Option(
+            "--remote-workers", help="Workers are Ray actors; without --ray, on this machine.", rich_help_panel=_REMOTE
+        ),
+    ] = False,
+    actors: Annotated[
+        int | None, Option(help="Groups of workers; by default one a core of the cluster.", rich_help_panel=_REMOTE)
+    ] = None,
+    worker_timeout: Annotated[
+        float, Option(help="Seconds after which a silent actor is replaced.", rich_help_panel=_REMOTE)
+    ] = 30.0,
     env_kwargs: o.EnvKwargs = None,
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
@@ -157,12 +170,36 @@ def byzantine(
     seed: o.Seed = 0,
     episode_seed: o.EpisodeSeed = 0,
     jobs: o.Jobs = None,
+    ray: o.Ray = None,
     out: o.OutFolder = None,
     tensorboard: o.TensorBoard = None,
 ) -> None:
     """Train A2C over a fleet in which some workers are faulty, and name them."""
     arguments = _checked(locals(), ByzantineSettings)
     _finish(brittle.byzantine(**arguments))
+
+
+@app.command()
+def reproduce(
+    paper: Annotated[str, Argument(help="imitation or byzantine.", show_default=False)],
+    preset: Annotated[str, Option(help="quick (a smoke run), compact or paper.")] = "compact",
+    seeds: o.Seeds = None,
+    only: Annotated[
+        str | None,
+        Option(
+            help="For byzantine, the pieces to add to the folder: cartpole, pong, breakout, GAME-rest, GAME-spreads."
+        ),
+    ] = None,
+    seed: o.Seed = 0,
+    episode_seed: o.EpisodeSeed = 0,
+    jobs: o.Jobs = None,
+    ray: o.Ray = None,
+    out: o.OutFolder = None,
+    tensorboard: o.TensorBoard = None,
+) -> None:
+    """Run a paper's experiments, and set the results beside its claims."""
+    arguments = _checked(locals(), ReproduceSettings)
+    _finish(brittle.reproduce(**arguments))
 
 
 @app.command()

@@ -40,6 +40,12 @@ Sampled = Annotated[
 Seed = Annotated[int, Option(help="The root of all training and attack randomness.", rich_help_panel=_RUN)]
 EpisodeSeed = Annotated[int, Option(help="Scored episode i starts from reset(seed=this + i).", rich_help_panel=_RUN)]
 Jobs = Annotated[int | None, Option(help="Processes at once; by default one a core.", rich_help_panel=_RUN)]
+Ray = Annotated[
+    str | None,
+    Option(
+        help="Run on a Ray cluster: HOST:PORT, auto, or local to start one.", metavar="ADDRESS", rich_help_panel=_RUN
+    ),
+]
 OutFolder = Annotated[
     Path | None,
     Option(help="The run folder; by default under brittle-runs. The same command resumes.", rich_help_panel=_RUN),

@@ -9,7 +9,7 @@ from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.load import fingerprint
 from brittle.agents.native import save_agent
 from brittle.commands.basic import trained_agent
-from brittle.commands.common import ENV_OPTIONS, check_jobs, for_training, gather, publish, take, worst_first
+from brittle.commands.common import ENV_OPTIONS, for_training, gather, publish, take, worst_first
 from brittle.commands.inputs import open_agent
 from brittle.demos.load import load_demonstrations
 from brittle.envs.source import EnvLike, open_env
@@ -42,12 +42,13 @@ def audit(
     require: str | Sequence[str] = (),
     out: str | Path | None = None,
     jobs: int | None = None,
+    ray: str | None = None,
     progress: bool = True,
     tensorboard: str | Path | None = None,
     **options: Any,
 ) -> Results:
     """Find how an agent breaks. `options` are the command's, with underscores for dashes."""
-    check_jobs(jobs)
+    execution = Execution(jobs, progress, ray)
     check_available(tensorboard)
     rules = [parse_rule(text) for text in ([require] if isinstance(require, str) else require)]
     on_the_spot, given = agent is None, dict(options)
@@ -72,7 +73,7 @@ def audit(
     with open_run(Path(out or default_folder(label, identity, repeatable)), identity) as folder:
         if on_the_spot:
             save_agent(loaded, folder.path / "networks" / "agent.safetensors")
-        outcomes, failures = run_jobs("Auditing", work, folder, Execution(jobs, progress))
+        outcomes, failures = run_jobs("Auditing", work, folder, execution)
         results = gather("audit", folder, outcomes, failures)
         results.agent_source = _agent_source(path, given)
         found, results.warnings = suite.findings(study, outcomes, results.measurements)

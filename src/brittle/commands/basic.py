@@ -22,7 +22,6 @@ from brittle.runs.results import interval
 from brittle.scoring.play import play, scores
 from brittle.scoring.record import watch
 from brittle.settings import BasicSettings
-from brittle.studies.audit import training_curve
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ def train(
     agent, trained = trained_agent(algorithm, source, settings.steps, settings.seed, progress)
     if path is not None:
         save_agent(agent, path)
-    write_curves([training_curve({"algorithm": algorithm}, 0, trained)], tensorboard)
+    write_curves([trained.training_curve({"algorithm": algorithm}, 0)], tensorboard)
     return agent
 
 

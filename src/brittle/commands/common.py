@@ -39,7 +39,7 @@ def gather(command: str, folder: RunFolder, outcomes: Mapping[str, Outcome], fai
     """The results, still without findings."""
     return Results(
         command=command,
-        settings=folder.identity,
+        settings=dict(folder.identity),
         versions=versions(),
         agent_sha256=folder.identity.get("agent_sha256"),
         failures=failures,
@@ -59,11 +59,6 @@ def publish(results: Results, folder: RunFolder, jobs: Iterable[str], tensorboar
 
 def worst_first(findings: Mapping[str, Finding]) -> dict[str, Finding]:
     return dict(sorted(findings.items(), key=lambda item: -item[1].severity))
-
-
-def check_jobs(jobs: int | None) -> None:
-    if jobs is not None and jobs < 1:
-        raise InputError(f"--jobs cannot be {jobs}: give 1 or more.")
 
 
 def take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -55,8 +55,8 @@ def _difference(before: list[Sample], after: list[Sample], paired: bool) -> dict
 def compare(before: str | Path, after: str | Path) -> Comparison:
     """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
     old, new = load_results(before), load_results(after)
-    for key in ("command", "env"):
-        if old.settings[key] != new.settings[key]:
+    for key in ("command", "paper", "env"):
+        if old.settings.get(key) != new.settings.get(key):
             raise InputError(
                 f"The runs differ in {key}, {old.settings[key]} and {new.settings[key]}, so they cannot be compared."
             )

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from brittle.errors import InputError, import_extra
+from brittle.runs.runtime import threads
 
 STEP_CAP = 27_000  # half an hour of play
 FRAME_SKIP = 4
@@ -65,7 +66,7 @@ class Emulators:
         self._games = import_extra("ale_py.vector_env", "atari").AtariVectorEnv(
             spec.kwargs["game"],
             count,
-            num_threads=1,
+            num_threads=min(threads(), count),
             repeat_action_probability=spec.kwargs["repeat_action_probability"],
             full_action_space=spec.kwargs["full_action_space"],
             max_num_frames_per_episode=step_cap * FRAME_SKIP,

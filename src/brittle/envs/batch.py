@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -31,7 +32,7 @@ class Step(NamedTuple):
     game_over: Array
 
 
-class Env(eqx.Module):
+class Workers(eqx.Module):
     """Randomness is drawn ahead, for many steps at once: a key split inside a CPU loop costs more than a step."""
 
     @property
@@ -50,12 +51,28 @@ class Env(eqx.Module):
     @abstractmethod
     def reset(self, key: Array) -> tuple[Any, Array]: ...
 
-    @abstractmethod
-    def step(self, state: Any, action: Array, draw: Any) -> tuple[Any, Step]: ...
-
     def restart(self, state: Any, key: Array) -> tuple[Any, Array]:
         """Begin new episodes after a checkpoint that could not restore them."""
         return self.reset(key)
+
+    def gauges(self, state: Any) -> dict[str, Array]:
+        """Values to record over time."""
+        return {}
+
+
+class Env(Workers):
+    @abstractmethod
+    def step(self, state: Any, action: Array, draw: Any) -> tuple[Any, Step]: ...
+
+
+class Bare(Env):
+    """An environment without wrappers, whose episodes each start from one worker's draw."""
+
+    @abstractmethod
+    def start(self, draw: Array) -> tuple[Any, Array]: ...
+
+    def reset(self, key: Array) -> tuple[Any, Array]:
+        return self.start(self.draw(key, (1, 1))[0, 0])
 
 
 class Wrapper(Env):
@@ -70,7 +87,7 @@ class Wrapper(Env):
         return self.inner.restorable
 
 
-class TwinEnv(Env):
+class TwinEnv(Bare):
     twin: Twin = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
@@ -86,9 +103,8 @@ class TwinEnv(Env):
         low, high = (jnp.asarray(bound)[None, None, None] for bound in (self.twin.start_low, self.twin.start_high))
         return low + (high - low) * jax.random.uniform(key, (*shape, self.size, low.size))
 
-    def reset(self, key: Array) -> tuple[Any, Array]:
-        physics = self.draw(key, (1, 1))[0, 0]
-        return (physics, jnp.zeros(self.size, jnp.int32)), self.twin.observe(jnp, physics)
+    def start(self, draw: Array) -> tuple[Any, Array]:
+        return (draw, jnp.zeros(self.size, jnp.int32)), self.twin.observe(jnp, draw)
 
     def step(self, state: Any, action: Array, draw: Array) -> tuple[Any, Step]:
         physics, age = state
@@ -101,7 +117,7 @@ class TwinEnv(Env):
         return (onward, jnp.where(over, 0, age + 1)), step
 
 
-class HostEnv(Env):
+class HostEnv(Bare):
     ticket: np.ndarray
     size: int = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
@@ -118,9 +134,9 @@ class HostEnv(Env):
     def draw(self, key: Array, shape: tuple[int, int]) -> Array:
         return HELD_OUT + jax.random.randint(key, (*shape, self.size), 0, HELD_OUT)
 
-    def reset(self, key: Array) -> tuple[Any, Array]:
+    def start(self, draw: Array) -> tuple[Any, Array]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
-        return (), host.call(self.ticket, "reset", (obs,), self.draw(key, (1, 1))[0, 0])[0]
+        return (), host.call(self.ticket, "reset", (obs,), draw)[0]
 
     def step(self, state: Any, action: Array, draw: Array) -> tuple[Any, Step]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
@@ -163,10 +179,18 @@ def _host_group(source: EnvSource, count: int) -> _GymnasiumGroup | atari.Emulat
     )
 
 
-@contextmanager
-def training_env(source: EnvSource, count: int) -> Iterator[Env]:
+def outline(source: EnvSource, count: int) -> Bare:
+    """Enough to draw the environment's randomness. Only a twin can also step, since nothing is built."""
     if source.twin is not None:
-        yield TwinEnv(source.twin, count)
+        return TwinEnv(source.twin, count)
+    return HostEnv(np.asarray(-1, np.int32), count, source.spaces.shape, source.spaces.dtype.name)
+
+
+@contextmanager
+def training_env(source: EnvSource, count: int) -> Iterator[Bare]:
+    env = outline(source, count)
+    if not isinstance(env, HostEnv):
+        yield env
         return
     with closing(_host_group(source, count)) as group:
-        yield HostEnv(host.ticket(group), count, source.spaces.shape, source.spaces.dtype.name)
+        yield replace(env, ticket=host.ticket(group))

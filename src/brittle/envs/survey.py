@@ -1,5 +1,6 @@
 """The scale of an environment's observations and rewards, measured by playing at random."""
 
+import functools
 import hashlib
 from contextlib import closing
 from dataclasses import dataclass
@@ -46,6 +47,11 @@ def _follows_its_seed(source: EnvSource, seed: int) -> bool:
 
 
 def survey(source: EnvSource, seed: int = 0) -> Survey:
+    return _survey(source, seed)
+
+
+@functools.lru_cache(1)  # loading a function as an agent needs the same survey as the command that follows
+def _survey(source: EnvSource, seed: int) -> Survey:
     observations, rewards = _play_randomly(source, 1000 if source.spaces.kind == "image" else 4000, seed)
     seeded = _follows_its_seed(source, seed)
     fingerprint = hashlib.sha256(observations.tobytes() + rewards.tobytes()).hexdigest()[:16] if seeded else ""

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from brittle.fleet.world_model import ModelState, WorldModel
-from brittle.learn.driver import Transitions
 from brittle.learn.losses import pick
+from brittle.learn.rollout import Transitions
 
 # A worker that fails several tests is given the first, since each fault here can also trip the tests after it.
 REASONS = (
@@ -74,6 +74,7 @@ class Tests(eqx.Module):
     ) -> DetectorState:
         """`batch` is finite; `sound` is false for the workers whose data or gradient was not."""
         steps, workers = batch.action.shape
+        finite, sound = sound, sound & batch.arrived  # silence is no evidence either way
         threshold = math.log(5 / self.false_alarm_rate)  # the rate is shared among five tests
         action_threshold = threshold + math.log(self._alternatives)
 
@@ -91,9 +92,9 @@ class Tests(eqx.Module):
         typical = jnp.sort(jnp.where(trusted[None], block, jnp.inf))[:, (trusted.sum() - 1) // 2, None]
         bet = jnp.where(block > typical + 0.25 * jnp.abs(typical) + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
         full = block_steps >= _BLOCK_STEPS
-        outcome_evidence = jnp.clip(state.outcome_evidence + full * bet, 0, threshold + _HEADROOM)
+        outcome_evidence = jnp.clip(state.outcome_evidence + full * sound[None] * bet, 0, threshold + _HEADROOM)
 
-        broken = jnp.where(sound, jnp.maximum(state.suspicions[-1] - steps / (16 * _BLOCK_STEPS), 0), 2.0)
+        broken = jnp.where(finite, jnp.maximum(state.suspicions[-1] - steps / (16 * _BLOCK_STEPS), 0), 2.0)
         sensing, *acting, rewards = outcome_evidence / threshold
         suspicions = [action_evidence.max(0) / action_threshold, sensing, jnp.maximum(*acting), rewards, broken]
         return DetectorState(

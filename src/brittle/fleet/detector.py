@@ -1,5 +1,6 @@
 """The detector, for other people's trainers."""
 
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jax import Array
 from brittle.errors import InputError
 from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.world_model import new_world_model
-from brittle.learn.driver import Transitions
+from brittle.learn.rollout import Transitions
 from brittle.settings import FALSE_ALARM_RATE
 
 
@@ -60,7 +61,7 @@ class Detector:
         """
         columns = (observations, actions, rewards, next_observations, dones, dones)
         dtypes = (None, np.int32, np.float32, None, bool, bool)
-        batch = Transitions._make(np.asarray(column, dtype) for column, dtype in zip(columns, dtypes, strict=True))
+        batch = Transitions(*(np.asarray(column, dtype) for column, dtype in zip(columns, dtypes, strict=True)))  # pyright: ignore[reportArgumentType]
         probabilities = np.asarray(probabilities, np.float32)
         self._check(batch, probabilities)
         if self._started is None:
@@ -72,7 +73,7 @@ class Detector:
         pieces = -(-len(batch.action) // 8)  # so that a long rollout teaches the model as much as several short ones
         for rows in np.array_split(np.arange(len(batch.action)), pieces):
             self._steps += len(rows) * self._workers
-            piece = Transitions(*(column[rows] for column in batch))
+            piece = jax.tree.map(itemgetter(rows), batch)
             state, self._history = _observe(
                 tests, state, self._history, piece, probabilities[rows], np.int32(self._steps)
             )

@@ -1,6 +1,5 @@
 """The A2C of `train`, fed by workers that it cannot take on trust."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,7 +13,8 @@ from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.faults import Details, Fault
 from brittle.fleet.workers import Schedule, where_worker
 from brittle.learn.actor_critic import A2C, ActorCriticState
-from brittle.learn.driver import Learner, Transitions
+from brittle.learn.driver import Learner
+from brittle.learn.rollout import Act, Transitions
 
 
 class GradientFault(eqx.Module):
@@ -59,7 +59,7 @@ class Server(Learner):
             a2c, memory, detector, History.empty(self.workers), jnp.zeros(self.workers, jnp.int32), jnp.int32(0)
         )
 
-    def actor(self, state: ServerState, progress: Array) -> Callable[[Array, Array], Array]:
+    def actor(self, state: ServerState, progress: Array) -> Act:
         return self.a2c.actor(state.a2c, progress)
 
     def network(self, state: ServerState) -> Network:
@@ -71,10 +71,10 @@ class Server(Learner):
     def draw(self, key: Array, updates: int, workers: int) -> Any:
         return self.gradient_fault.schedule.draw(key, (updates, 1))[:, 0] if self.gradient_fault else ()
 
-    def _worker_gradients(self, parameters: Array, batch: Transitions) -> Array:
+    def _worker_gradients(self, parameters: Array, batch: Transitions, progress: Array) -> Array:
         def of_one(steps: Transitions) -> Array:
             alone = jax.tree.map(lambda leaf: leaf[:, None], steps)
-            return self.a2c.gradient(parameters, alone, jnp.ones(1, bool))[0]
+            return self.a2c.gradient(parameters, alone, jnp.ones(1, bool), progress)[0]
 
         return jax.vmap(of_one, in_axes=1)(batch)
 
@@ -83,23 +83,24 @@ class Server(Learner):
         batch, sound = batch.sanitised()
         gradients = None
         if self.gradient_fault or self.aggregator is not aggregators.mean:
-            gradients = self._worker_gradients(parameters, batch)
+            gradients = self._worker_gradients(parameters, batch, progress)
             gradients = self.gradient_fault(gradients, draw, state.steps) if self.gradient_fault else gradients
             sound &= jnp.isfinite(jnp.sum(gradients**2, axis=1))
 
         # The verdict on a worker comes from its earlier steps, so it cannot select among the present ones.
-        present = sound if state.detector is None else sound & ~state.detector.flagged
+        accepted = sound if state.detector is None else sound & ~state.detector.flagged
+        present = accepted & batch.arrived
         if gradients is None:  # the mean of the workers' gradients is the gradient of their mean loss
-            gradient, log_probabilities = self.a2c.gradient(parameters, batch, present)
+            gradient, log_probabilities = self.a2c.gradient(parameters, batch, present, progress)
             memory = state.memory
         else:
             sent = jnp.where(present[:, None], gradients, 0)
             gradient, memory = self.aggregator(sent, present, self.assumed_faulty, state.memory)
-            log_probabilities = self.a2c.outputs(parameters, batch.obs)[0]
+            log_probabilities = self.a2c.outputs(parameters, batch.obs, batch.sums)[0]
         a2c = self.a2c.descend(state.a2c, gradient, progress, skip=~present.any())
 
         detector, history = state.detector, state.history
         if self.tests and detector is not None:
             detector = self.tests.observe(detector, batch, log_probabilities, sound)
             history = history.after(detector, steps)
-        return ServerState(a2c, memory, detector, history, state.left_out + ~present, steps)
+        return ServerState(a2c, memory, detector, history, state.left_out + ~accepted, steps)

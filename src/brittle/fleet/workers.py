@@ -47,6 +47,7 @@ class FaultyWorkers(Wrapper):
     details: Details
     schedule: Schedule
     records_executed: Array  # else the learner is told the action that the policy intended
+    fleet_size: int = eqx.field(static=True)  # these workers may be one group of a larger fleet
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
         # The inner environment keeps the key, so that its episodes are those of a run without faults.
@@ -87,4 +88,4 @@ class FaultyWorkers(Wrapper):
             next_obs=sensed(step.next_obs),
             obs=sensed(step.obs),
         )
-        return FleetState(inner, state.steps + self.count, state.wrong_actions + (executed != action)), step
+        return FleetState(inner, state.steps + self.fleet_size, state.wrong_actions + (executed != action)), step

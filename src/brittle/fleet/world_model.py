@@ -11,8 +11,8 @@ from jax import Array
 from brittle.agents.network import Inputs, Network, make_inputs, new_network
 from brittle.envs.spaces import channels_last_shape
 from brittle.fleet.aggregators import median_of
-from brittle.learn.driver import Transitions
 from brittle.learn.losses import pick
+from brittle.learn.rollout import Transitions
 from brittle.seeds import stream
 
 _OPTIMISER = optax.adam(2e-3)

@@ -1,6 +1,5 @@
 """Double DQN with a dueling network and prioritised replay. With demonstrations it is DQfD (Hester et al. 2018)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,8 +14,9 @@ from brittle.agents.base import Policy
 from brittle.agents.network import Inputs, Network, new_network
 from brittle.demos.base import Demonstrations
 from brittle.learn import losses
-from brittle.learn.driver import Learner, Transitions
+from brittle.learn.driver import Learner
 from brittle.learn.replay import Replay, Replayed
+from brittle.learn.rollout import Act, Transitions
 
 _MAX_REPLAY_BYTES = 2**29
 
@@ -105,18 +105,18 @@ class DQN(Learner):
         luck, _ = self.draw(key, self.config.pretraining, 1)
         return jax.lax.scan(lambda state, luck: (self._learn(state, luck, jnp.float32(0)), None), state, luck)[0]
 
-    def actor(self, state: DQNState, progress: Array) -> Callable[[Array, Array], Array]:
+    def actor(self, state: DQNState, progress: Array) -> Act:
         config, n_actions = self.config, self.start.n_outputs - 1
         remaining = jnp.maximum(0, 1 - progress / config.exploration_share)
         exploration = config.final_exploration + remaining * (config.initial_exploration - config.final_exploration)
 
-        def act(obs: Array, luck: Array) -> Array:
+        def act(obs: Array, luck: Array) -> tuple[Array, tuple[()]]:
             if self.evaluated is None:
                 preferred = self._q(state.online, obs).argmax(-1)
             else:
                 preferred = self.evaluated.choose(obs, luck * 1024 % 1)
             anything = jnp.minimum(luck / exploration * n_actions, n_actions - 1).astype(jnp.int32)
-            return jnp.where(luck < exploration, anything, preferred)
+            return jnp.where(luck < exploration, anything, preferred), ()
 
         return act
 
@@ -142,9 +142,10 @@ class DQN(Learner):
         each = losses.td_loss(q_tm1, batch.action, targets[0])
         if config.n_step > 1:
             each += config.n_step_weight * losses.td_loss(q_tm1, batch.action, targets[1])
-        margins = jax.vmap(losses.large_margin_loss, (0, 0, None))(q_tm1, batch.action, config.margin)
-        each += config.margin_weight * batch.is_demo * margins
-        total = jnp.mean(weights * each) + config.l2_weight * jnp.sum(online**2)
+        if self.replay.has_demos:
+            margins = jax.vmap(losses.large_margin_loss, (0, 0, None))(q_tm1, batch.action, config.margin)
+            each += config.margin_weight * batch.is_demo * margins
+        total = jnp.mean(weights * each) + (config.l2_weight and config.l2_weight * jnp.sum(online**2))
         return total, targets[0] - losses.pick(q_tm1, batch.action)
 
     def _learn(self, state: DQNState, luck: Array, progress: Array) -> DQNState:

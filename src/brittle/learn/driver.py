@@ -1,7 +1,7 @@
 """The one training loop. It runs in compiled chunks, with progress, validation and checkpoints between them."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,28 +13,12 @@ from jax import Array
 
 from brittle import host
 from brittle.agents.network import Network
-from brittle.envs.batch import Env, Step
+from brittle.envs.batch import Env
+from brittle.learn.rollout import Act, Crew, Playing, Transitions, roll_out
 from brittle.runs.context import Checkpoint, Context
+from brittle.runs.results import Curve
 
 CURVE_POINTS = 50
-
-
-class Transitions(NamedTuple):
-    """What a learner receives, with the leading axes (step, worker)."""
-
-    obs: Array
-    action: Array
-    reward: Array
-    next_obs: Array
-    terminated: Array
-    truncated: Array
-
-    def sanitised(self) -> tuple["Transitions", Array]:
-        """With zeros for each worker that sent NaN or infinity; and which workers did not."""
-        real = {name: leaf for name, leaf in self._asdict().items() if jnp.issubdtype(leaf.dtype, jnp.floating)}
-        sound = jnp.stack([jnp.isfinite(leaf).all((0, *range(2, leaf.ndim))) for leaf in real.values()]).all(0)
-        zeroed = {name: jnp.where(sound.reshape(1, -1, *[1] * (leaf.ndim - 2)), leaf, 0) for name, leaf in real.items()}
-        return self._replace(**zeroed), sound
 
 
 class Learner(eqx.Module):
@@ -47,8 +31,7 @@ class Learner(eqx.Module):
     def init(self, key: Array) -> Any: ...
 
     @abstractmethod
-    def actor(self, state: Any, progress: Array) -> Callable[[Array, Array], Array]:
-        """A function from observations, and a uniform number for each, to actions."""
+    def actor(self, state: Any, progress: Array) -> Act: ...
 
     @abstractmethod
     def update(self, state: Any, batch: Transitions, draw: Any, progress: Array) -> Any: ...
@@ -77,9 +60,7 @@ class Judge(NamedTuple):
 
 class _Loop(NamedTuple):
     learner: Any
-    env: Any
-    obs: Array
-    running_score: Array
+    playing: Playing
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,21 +79,34 @@ class Trained:
         sums, counts = self.score_sums[:, workers].sum(1), self.episode_counts[:, workers].sum(1)
         return self.steps[counts > 0].tolist(), (sums[counts > 0] / counts[counts > 0]).tolist()
 
+    def training_curve(self, keys: Mapping[str, Any], run: int) -> Curve:
+        steps, values = self.curve()
+        return Curve(keys=dict(keys), metric="training_return", run=run, steps=steps, values=values)
+
+    def finite_network(self) -> Network:
+        if self.diverged:
+            raise FloatingPointError("training diverged: the weights are no longer finite")
+        return self.network
+
 
 @jax.jit
-def _start(learner: Learner, env: Env, key: Array) -> _Loop:
+def _start(learner: Learner, env: Env | Crew, key: Array) -> _Loop:
     learner_key, env_key = jax.random.split(key)
-    return _Loop(learner.init(learner_key), *env.reset(env_key), jnp.zeros(env.count))
+    return _Loop(learner.init(learner_key), Playing.of(*env.reset(env_key)))
 
 
 @jax.jit
-def _restart(learner: Learner, env: Env, loop: _Loop, key: Array) -> _Loop:
-    return _Loop(learner.interrupted(loop.learner, env.count), *env.restart(loop.env, key), jnp.zeros(env.count))
+def _restart(learner: Learner, env: Env | Crew, loop: _Loop, key: Array) -> _Loop:
+    return _Loop(learner.interrupted(loop.learner, env.count), Playing.of(*env.restart(loop.playing.env, key)))
+
+
+def _gauges(learner: Learner, env: Env | Crew, loop: _Loop) -> dict[str, Array]:
+    return learner.gauges(loop.learner) | env.gauges(loop.playing.env)
 
 
 @jax.jit(static_argnames="length")
 def _run_chunk(
-    learner: Learner, env: Env, loop: _Loop, key: Array, first: int, total: int, length: int
+    learner: Learner, env: Env | Crew, loop: _Loop, key: Array, first: int, total: int, length: int
 ) -> tuple[_Loop, Array, dict[str, Array]]:
     luck_key, env_key, learner_key = jax.random.split(key, 3)
     draws = (
@@ -125,24 +119,16 @@ def _run_chunk(
         loop, tally = carry
         luck, env_draw, learner_draw = jax.tree.map(lambda leaf: leaf[index], draws)
         progress = (first + index) / total
-        act = learner.actor(loop.learner, progress)
-
-        def one_step(carry: Any, draw: Any) -> tuple[Any, Transitions]:
-            env_state, obs, score, tally = carry
-            step: Step
-            env_state, step = env.step(env_state, act(obs, draw[0]), draw[1])
-            score = score + step.score
-            tally = tally + jnp.stack([score * step.game_over, step.game_over])
-            transition = Transitions(obs, step.action, step.reward, step.next_obs, step.terminated, step.truncated)
-            return (env_state, step.obs, jnp.where(step.game_over, 0, score), tally), transition
-
-        (*playing, tally), batch = jax.lax.scan(one_step, (*loop[1:], tally), (luck, env_draw))
-        return _Loop(learner.update(loop.learner, batch, learner_draw, progress), *playing), tally
+        if isinstance(env, Crew):
+            playing, batch, ended = env.roll_out(learner.network(loop.learner), loop.playing, luck, env_draw)
+        else:
+            playing, batch, ended = roll_out(learner.actor(loop.learner, progress), env, loop.playing, luck, env_draw)
+        return _Loop(learner.update(loop.learner, batch, learner_draw, progress), playing), tally + ended
 
     loop, tally = jax.lax.fori_loop(
         0, jnp.minimum(length, total - first), one_update, (loop, jnp.zeros((2, env.count)))
     )
-    return loop, tally, learner.gauges(loop.learner)
+    return loop, tally, _gauges(learner, env, loop)
 
 
 @jax.jit
@@ -152,7 +138,7 @@ def _network(learner: Learner, state: Any) -> Network:
 
 def train(
     learner: Learner,
-    env: Env,
+    env: Env | Crew,
     steps: int,
     seed: int,
     context: Context | None = None,
@@ -166,15 +152,15 @@ def train(
         return _train(learner, env, steps, jax.random.key(seed), context or Context(), judge)
 
 
-def _train(learner: Learner, env: Env, steps: int, key: Array, context: Context, judge: Judge | None) -> Trained:
+def _train(learner: Learner, env: Env | Crew, steps: int, key: Array, context: Context, judge: Judge | None) -> Trained:
     loop = _start(learner, env, jax.random.fold_in(key, 0))
     steps_an_update = learner.rollout * env.count
     updates = -(-steps // steps_an_update)
-    chunk_steps = 8000 if env.restorable else 2000 if loop.obs[0].size < 1000 else 400
+    chunk_steps = 8000 if env.restorable else 2000 if loop.playing.obs[0].size < 1000 else 400
     length = int(np.clip(chunk_steps // steps_an_update, 1, 1000))
     chunks = -(-updates // length)
     points = min(CURVE_POINTS, chunks)
-    gauge_shapes = jax.eval_shape(lambda: learner.gauges(loop.learner))
+    gauge_shapes = jax.eval_shape(lambda: _gauges(learner, env, loop))
     record: dict[str, Any] = {
         "chunks_done": 0,
         "steps": np.zeros(points),
@@ -214,7 +200,7 @@ def _train(learner: Learner, env: Env, steps: int, key: Array, context: Context,
     result = jax.tree.map(jnp.asarray, record["best"]) if judge else network
     sums, counts = record["tally"]
     return Trained(
-        result, loop.learner, loop.env, not _is_finite(network), record["steps"], sums, counts, record["gauges"]
+        result, loop.learner, loop.playing.env, not _is_finite(network), record["steps"], sums, counts, record["gauges"]
     )
 
 

@@ -13,7 +13,7 @@ from jax import Array
 from brittle.agents.base import sample
 from brittle.demos.base import Demonstrations
 from brittle.learn import losses
-from brittle.learn.driver import Transitions
+from brittle.learn.rollout import Transitions
 
 _ACTION, _REWARD, _TERMINATED, _LAST, _NEXT_ACTION = range(5)
 
@@ -31,8 +31,8 @@ class SumTree(eqx.Module):
         return SumTree(jnp.asarray(leaves), jnp.asarray(leaves.sum(1)))
 
     def set(self, indices: Array, masses: Array) -> "SumTree":
-        row, column = jnp.divmod(indices, self.leaves.shape[1])
-        leaves = self.leaves.at[row, column].set(masses)
+        leaves = self.leaves.ravel().at[indices].set(masses).reshape(self.leaves.shape)
+        row = jax.lax.div(indices, leaves.shape[1])
         return SumTree(leaves, self.sums.at[row].set(leaves[row].sum(1)))
 
     def sample(self, luck: Array) -> tuple[Array, Array]:
@@ -65,6 +65,7 @@ class Replay(eqx.Module):
     n_demos: Array
     added: Array
     highest_mass: Array
+    has_demos: bool = eqx.field(static=True)
 
     @staticmethod
     def holding(demos: Demonstrations | None, capacity: int, example: np.ndarray) -> "Replay":
@@ -77,7 +78,8 @@ class Replay(eqx.Module):
             facts[:count, :_NEXT_ACTION] = np.stack([demos.actions, demos.rewards, demos.terminated, demos.last], 1)
         tree = SumTree.of(np.arange(capacity) < count)
         arrays = map(jnp.asarray, (obs, next_obs, facts))
-        return Replay(*arrays, tree=tree, n_demos=jnp.int32(count), added=jnp.int32(0), highest_mass=jnp.float32(1))
+        counters = {"n_demos": jnp.int32(count), "added": jnp.int32(0), "highest_mass": jnp.float32(1)}
+        return Replay(*arrays, tree=tree, **counters, has_demos=bool(count))
 
     def _own_row(self, order: Array) -> Array:
         return self.n_demos + order % (len(self.facts) - self.n_demos)
@@ -103,17 +105,22 @@ class Replay(eqx.Module):
         highest = jnp.maximum(self.highest_mass, masses.max())
         return replace(self, tree=self.tree.set(rows, masses), highest_mass=highest)
 
-    def read(self, rows: Array, n_step: int, gamma: float, workers: int) -> Replayed:
-        is_demo, ahead = rows < self.n_demos, jnp.arange(n_step)[None]
-        order = rows - self.n_demos
+    def _chains(self, rows: Array, n_step: int, workers: int) -> tuple[Array, Array]:
+        """For each row: its worker's next steps, and which of them have no successor yet."""
+        if n_step == 1:
+            return rows[:, None], jnp.ones((len(rows), 1), bool)
+        is_demo, ahead, order = rows < self.n_demos, jnp.arange(n_step)[None], rows - self.n_demos
         chain = jnp.where(is_demo[:, None], rows[:, None] + ahead, self._own_row(order[:, None] + workers * ahead))
         written_since = (self.added - 1 - order) % (len(self.facts) - self.n_demos)
-        newest = ~is_demo[:, None] & (ahead >= (written_since // workers)[:, None])
+        return chain, ~is_demo[:, None] & (ahead >= (written_since // workers)[:, None])
+
+    def read(self, rows: Array, n_step: int, gamma: float, workers: int) -> Replayed:
+        is_demo, (chain, newest) = rows < self.n_demos, self._chains(rows, n_step, workers)
         facts = self.facts.at[chain].get(mode="clip")
         ended, last = facts[..., _TERMINATED] > 0, (facts[..., _LAST] > 0) | newest
         n_step_return = jax.vmap(losses.n_step_return, (0, 0, 0, None))
         outcomes = [n_step_return(facts[:, :n, _REWARD], ended[:, :n], last[:, :n], gamma) for n in sorted({1, n_step})]
         reward, discount, final = (jnp.stack(parts) for parts in zip(*outcomes, strict=True))
-        ends = jnp.take_along_axis(chain.T, final, axis=0)
+        ends = chain.T if n_step == 1 else jnp.take_along_axis(chain.T, final, axis=0)
         action, next_action = facts[:, 0, _ACTION].astype(jnp.int32), self.facts[ends, _NEXT_ACTION].astype(jnp.int32)
         return Replayed(self.obs[rows], action, is_demo, reward, discount, self.next_obs[ends], next_action)

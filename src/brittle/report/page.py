@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from brittle.report import words
+from brittle.report import papers, words
 from brittle.report.figures import draw
 from brittle.runs.files import write_atomically
 from brittle.runs.results import Results, load_results
@@ -24,9 +24,8 @@ def _tables(results: Results) -> dict[str, dict[str, Any]]:
     tables = {}
     for study in dict.fromkeys(row["study"] for row in results.measurements):
         rows = results.rows(study=study)
-        keys = dict.fromkeys(
-            key for row in rows for key in row if key not in ("study", "env", "fault", "metric", *_FIGURES)
-        )
+        constant = ("study", "fault") if results.command == "reproduce" else ("study", "env", "fault")
+        keys = dict.fromkeys(key for row in rows for key in row if key not in (*constant, "metric", *_FIGURES))
         tables[study] = {"keys": [*keys, "metric"], "rows": rows}
     return tables
 
@@ -52,7 +51,11 @@ def write_report(folder: str | Path) -> Path:
     )
     templates.filters["figure"] = words.figure
     page = templates.get_template("report.html").render(
-        results=results, pictures=pictures, tables=_tables(results), films=_films(folder, results)
+        results=results,
+        comparisons=papers.tables(results),
+        pictures=pictures,
+        tables=_tables(results),
+        films=_films(folder, results),
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"

@@ -30,3 +30,9 @@ def printable(text: object) -> str:
 
 def label(keys: Mapping[str, Any]) -> str:
     return " ".join(str(value) if isinstance(value, str) else f"{name}={value:g}" for name, value in keys.items())
+
+
+def with_interval(row: Mapping[str, Any]) -> str:
+    if row["low"] is None or figure(row["low"]) == figure(row["high"]):
+        return figure(row["mean"])
+    return f"{figure(row['mean'])} ({figure(row['low'])} to {figure(row['high'])})"

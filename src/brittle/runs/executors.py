@@ -54,9 +54,11 @@ class Processes:
     """Plain subprocesses: unlike multiprocessing's pools, they never import the caller's script again,
     and one that dies takes only its own job with it."""
 
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, threads: int = 1) -> None:
         self.slots = slots
         self._environment = os.environ | jax_environment() | {"PYTHONPATH": os.pathsep.join(sys.path)}
+        if threads > int(self._environment["PJRT_NPROC"]):
+            self._environment["PJRT_NPROC"] = str(threads)
         self._jobs: dict[subprocess.Popen[bytes], _Started | None] = {}
         self._messages: queue.SimpleQueue[tuple[subprocess.Popen[bytes], object]] = queue.SimpleQueue()
 

@@ -76,6 +76,9 @@ class RunFolder:
     def has(self, job: str) -> bool:
         return self._record(job).exists()
 
+    def finished(self) -> list[str]:
+        return sorted(path.stem for path in (self.path / "jobs").glob("*.json"))
+
     def load(self, job: str, *, with_files: bool = True) -> Outcome:
         return _load_outcome(self.path, self._record(job), with_files=with_files)
 

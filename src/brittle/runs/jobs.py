@@ -1,7 +1,9 @@
 """Jobs, and what they give back."""
 
+import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from brittle.runs.results import Curve, Sample
@@ -35,3 +37,30 @@ class Job:
     function: Callable[..., Outcome]
     cost: float  # rough seconds, for the order of work and the estimate of time left
     needs: tuple[str, ...] = ()
+    wide: bool = False  # it gains from more than one thread
+
+
+def within(scope: str, keys: Mapping[str, Any], job: Job) -> Job:
+    """The job as one of several studies in a folder: with `scope` in its names, and `keys` in its rows."""
+    needs = tuple(f"{scope}-{need}" for need in job.needs)
+    return replace(
+        job, name=f"{scope}-{job.name}", function=partial(_run_within, scope, keys, job.function), needs=needs
+    )
+
+
+def outcomes_within(scope: str, outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    """By the names that their own study knows."""
+    return {
+        name.removeprefix(f"{scope}-"): outcome for name, outcome in outcomes.items() if name.startswith(f"{scope}-")
+    }
+
+
+def _run_within(
+    scope: str, keys: Mapping[str, Any], function: Callable[..., Outcome], context: Any, needed: Mapping[str, Outcome]
+) -> Outcome:
+    outcome = function(context, outcomes_within(scope, needed))
+    for item in (*outcome.samples, *outcome.curves):
+        item.keys = {**item.keys, **keys}
+    outcome.files = {name.replace("/", f"/{scope}/", 1): content for name, content in outcome.files.items()}
+    outcome.evidence = [json.dumps({**keys, **json.loads(line)}, separators=(",", ":")) for line in outcome.evidence]
+    return outcome

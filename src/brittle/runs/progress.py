@@ -10,18 +10,16 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _FIRST_LINE_SECONDS, _LINE_SECONDS = 15, 60
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def _time_left(elapsed: float, done: float, remaining: float) -> str:
-    if done <= 0 or elapsed < 3:
-        return "estimating the time left"
-    seconds = elapsed * remaining / done
-    amount = (
-        f"{seconds:.0f} s"
-        if seconds < 90
-        else f"{seconds / 60:.0f} min"
-        if seconds < 5400
-        else f"{seconds / 3600:.1f} h"
+    return (
+        "estimating the time left" if done <= 0 or elapsed < 3 else f"about {duration(elapsed * remaining / done)} left"
     )
-    return f"about {amount} left"
 
 
 @contextmanager

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 Row = dict[str, Any]
-_SHARES = {"agreement", "recall", "false_alarms", "wrong_share"}
+_SHARES = {"agreement", "recall", "false_alarms", "wrong_share", "missed_share"}
 _COUNTS = {"perturbations", "transfers", "flips"}
 
 

@@ -12,6 +12,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def threads() -> int:
+    """The cores that this process may keep busy."""
+    return int(os.environ.get("PJRT_NPROC", cores()))
+
+
 def jax_environment() -> dict[str, str]:
     """Defaults, under the user's own settings."""
     defaults = {

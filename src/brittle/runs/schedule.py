@@ -1,14 +1,17 @@
 """Runs the jobs that a folder does not hold yet, each once those that it needs have finished."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from brittle.errors import InputError
+from brittle.runs import cluster
 from brittle.runs.executors import Executor, InProcess, Processes, can_travel
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import RunFolder
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.progress import progress_display
+from brittle.runs.ray_tasks import RayTasks
 from brittle.runs.runtime import cores
 
 
@@ -16,14 +19,33 @@ from brittle.runs.runtime import cores
 class Execution:
     """How to run. None of it changes a result."""
 
-    jobs: int | None = None  # processes at once; by default one a core
+    jobs: int | None = None  # at once; by default one a core
     progress: bool = True
+    ray: str | None = None  # a cluster's address
+    jobs_stay: bool = False  # they run here, one at a time, and use the cluster themselves
 
-    def executor(self, waiting: Sequence[Job]) -> Executor:
-        slots = min(self.jobs or cores(), len(waiting))
-        if self.jobs == 1 or not waiting or not can_travel(waiting[0]):
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError(f"--jobs cannot be {self.jobs}: give 1 or more.")
+        if self.ray is not None:
+            cluster.import_ray()
+
+    def _here(self, waiting: Sequence[Job]) -> Executor:
+        if self.jobs == 1 or self.jobs_stay or not waiting or not can_travel(waiting[0]):
             return InProcess()
-        return Processes(slots)
+        slots, wide = min(self.jobs or cores(), len(waiting)), sum(job.wide for job in waiting)
+        return Processes(slots, threads=max(1, (self.jobs or cores()) // wide) if wide else 1)
+
+    @contextmanager
+    def executor(self, waiting: Sequence[Job]) -> Iterator[Executor]:
+        with ExitStack() as stack:
+            if self.ray is not None and waiting:
+                stack.enter_context(cluster.connected(self.ray))
+            on_cluster = self.ray is not None and waiting and not self.jobs_stay
+            # Ray gets every job that is ready, so that a cluster which can grow sees the demand.
+            yield stack.enter_context(
+                closing(RayTasks(self.jobs or len(waiting)) if on_cluster else self._here(waiting))
+            )
 
 
 def _by_urgency(jobs: Sequence[Job]) -> list[Job]:
@@ -44,7 +66,7 @@ def run_jobs(
     costs, done = {job.name: job.cost for job in waiting}, dict.fromkeys((job.name for job in waiting), 0.0)
     failures: dict[str, str] = {}
     running = 0
-    with closing(execution.executor(waiting)) as executor, progress_display(title, execution.progress) as show:
+    with execution.executor(waiting) as executor, progress_display(title, execution.progress) as show:
 
         def report(name: str, share: float) -> None:
             done[name] = share

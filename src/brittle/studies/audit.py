@@ -12,16 +12,13 @@ import numpy as np
 from pydantic import BaseModel
 
 from brittle.agents.base import Agent, BlackBox
-from brittle.agents.network import Network
 from brittle.attacks.adversaries import Arena
 from brittle.attacks.timing import at_random
 from brittle.demos.base import Demonstrations
 from brittle.envs.source import EnvSource
-from brittle.learn.driver import Trained
 from brittle.learn.recipes import Task
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
-from brittle.runs.results import Curve
 from brittle.scoring.play import LEAVE, Actor, Episode, Forcing, RandomActor, Spoofing, View, play, scores
 from brittle.seeds import held_out, stream
 from brittle.settings import AuditSettings
@@ -65,12 +62,20 @@ class Baseline(BaseModel):
         return Baseline(**needed[BASELINE].notes["baseline"])
 
 
+class PaperRules(NamedTuple):
+    """Constants that a paper fixes, where an audit would measure them."""
+
+    best_return: float  # R_max, from which regret is counted
+    clip: float  # of adversarial inputs, either side of 0
+
+
 @dataclass(frozen=True, eq=False)
 class Audit:
     task: Task
     agent: Agent
     settings: AuditSettings
     demos: Demonstrations | None  # the user's; otherwise the agent is watched
+    paper: PaperRules | None = None
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @property
@@ -178,17 +183,6 @@ def _npy(array: np.ndarray) -> bytes:
     buffer = io.BytesIO()
     np.save(buffer, array)
     return buffer.getvalue()
-
-
-def training_curve(keys: Mapping[str, Any], run: int, trained: Trained) -> Curve:
-    steps, values = trained.curve()
-    return Curve(keys=dict(keys), metric="training_return", run=run, steps=steps, values=values)
-
-
-def trained_network(trained: Trained) -> Network:
-    if trained.diverged:
-        raise FloatingPointError("training diverged: the weights are no longer finite")
-    return trained.network
 
 
 def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outcome:

@@ -4,17 +4,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents import native
-from brittle.envs.batch import Env, training_env
+from brittle.envs.batch import Env, outline, training_env
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.detection import Tests
 from brittle.fleet.faults import FAULTS, Details
+from brittle.fleet.remote import remote_fleet
 from brittle.fleet.server import GradientFault, Server
 from brittle.fleet.workers import FaultyWorkers, Schedule
 from brittle.fleet.world_model import new_world_model
+from brittle.learn.actor_critic import a2c_config
 from brittle.learn.driver import Trained, train
 from brittle.learn.recipes import Task
 from brittle.runs.context import Context
@@ -34,6 +37,11 @@ class Setting(NamedTuple):
     defence: str
 
     @property
+    def keys(self) -> dict[str, Any]:
+        keys = {"faulty": self.faulty, "rate": self.dose.rate, **self.dose._asdict()}
+        return keys | ({"recorded": self.recorded} if self.recorded else {}) | {"defence": self.defence}
+
+    @property
     def name(self) -> str:
         if self.dose == NO_FAULT:
             return f"clean-{self.defence}"
@@ -46,6 +54,29 @@ class Setting(NamedTuple):
         return "-".join(filter(None, parts))
 
 
+def sweep(settings: ByzantineSettings) -> list[Setting]:
+    """Every row's setting, the clean undefended one first. Those without faults share a run for each defence."""
+    target = FAULTS[settings.fault].target
+    doses = settings.doses(whole_updates=target == "gradient")
+    tried = (
+        Setting(faulty, dose, recorded, defence)
+        for defence in ("none", *settings.defences)
+        for faulty in settings.faulty
+        for recorded in (settings.recorded if target == "action" else [None])
+        for dose in [NO_FAULT, *(doses if faulty and defence in settings.defences else [])]
+        if dose != NO_FAULT or defence == "none" or not faulty or 0 in (settings.rates or [0])
+    )
+    return list(dict.fromkeys(tried))
+
+
+def learner_identity(observation_kind: str, preset: str) -> dict[str, Any]:
+    """What must not differ between the runs of a folder, beside its settings."""
+    if observation_kind != "image" or preset == "paper":
+        return {}
+    config = a2c_config(observation_kind, preset)
+    return {"learning_rate": config.learning_rate, "entropy_weight": config.entropy_weight}
+
+
 @dataclass(frozen=True, eq=False)
 class Fleet:
     task: Task
@@ -53,35 +84,10 @@ class Fleet:
     details: Details
     steps: int
     episodes: int
-
-    def settings_tried(self) -> list[Setting]:
-        """Every row's setting. Those without faults share one run for each defence."""
-        settings, target = self.settings, FAULTS[self.settings.fault].target
-        doses = settings.doses(whole_updates=target == "gradient")
-        tried = (
-            Setting(faulty, dose, recorded, defence)
-            for defence in ("none", *settings.defences)
-            for faulty in settings.faulty
-            for recorded in (settings.recorded if target == "action" else [None])
-            for dose in [NO_FAULT, *(doses if faulty and defence in settings.defences else [])]
-            if dose != NO_FAULT or defence == "none" or not faulty or 0 in (settings.rates or [0])
-        )
-        return list(dict.fromkeys(tried))
+    tried: list[Setting]
 
     def keys(self, setting: Setting) -> dict[str, Any]:
-        keys = {
-            "study": "byzantine",
-            "env": self.task.source.name,
-            "fault": self.settings.fault,
-            "faulty": setting.faulty,
-        }
-        keys |= {
-            "rate": setting.dose.rate,
-            **setting.dose._asdict(),
-            "recorded": setting.recorded,
-            "defence": setting.defence,
-        }
-        return {name: value for name, value in keys.items() if value is not None}
+        return {"study": "byzantine", "env": self.task.source.name, "fault": self.settings.fault, **setting.keys}
 
     def score(self, actor: Any) -> np.ndarray:
         first = self.settings.episode_seed
@@ -113,7 +119,9 @@ def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[S
         aggregator=AGGREGATORS[setting.defence],
         workers=settings.workers,
     )
-    return server, FaultyWorkers(healthy, fault, fleet.details, schedule, jnp.asarray(setting.recorded == "executed"))
+    return server, FaultyWorkers(
+        healthy, fault, fleet.details, schedule, jnp.asarray(setting.recorded == "executed"), settings.workers
+    )
 
 
 def _detection(trained: Trained, schedule: Schedule) -> dict[str, list[float]]:
@@ -127,30 +135,45 @@ def _detection(trained: Trained, schedule: Schedule) -> dict[str, list[float]]:
     return metrics
 
 
+def train_fleet(fleet: Fleet, setting: Setting, seed: int, context: Context) -> tuple[Trained, Schedule]:
+    source, settings = fleet.task.source, fleet.settings
+    if not settings.remote_workers:
+        with training_env(source, settings.workers) as healthy:
+            server, workers = assemble(fleet, setting, seed, healthy)
+            return train(server, workers, fleet.steps, seed, context), workers.schedule
+    server, workers = assemble(fleet, setting, seed, outline(source, settings.workers))
+    policy = server.a2c.network(server.a2c.init(jax.random.key(seed)))
+    with remote_fleet(source, workers, policy, settings.actors, settings.worker_timeout) as crew:
+        return train(server, crew, fleet.steps, seed, context), workers.schedule
+
+
 def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context, _needed: object) -> Outcome:
-    seed = stream(fleet.settings.seed, "byzantine", run)
-    with training_env(fleet.task.source, fleet.settings.workers) as healthy:
-        server, workers = assemble(fleet, setting, seed, healthy)
-        trained = train(server, workers, fleet.steps, seed, context)
-    agent, faulty = fleet.task.agent(trained.network, "logits"), np.asarray(workers.schedule.faulty)
+    trained, schedule = train_fleet(fleet, setting, stream(fleet.settings.seed, "byzantine", run), context)
+    agent, faulty = fleet.task.agent(trained.network, "logits"), np.asarray(schedule.faulty)
     outcome = Outcome(notes={"diverged": trained.diverged, "faulty_workers": np.flatnonzero(faulty).tolist()})
     if not trained.diverged:
         outcome.files[f"networks/{setting.name}-run{run}.safetensors"] = native.to_bytes(agent)
     # Weights that diverged are no policy at all, so they count as random play.
     actor = RandomActor(agent.n_actions) if trained.diverged else replace(agent, sampled=True)
-    wrong_share = int(trained.env_state.wrong_actions.sum()) / int(trained.env_state.steps)
+    steps, missed = (
+        int(trained.env_state.steps),
+        int(trained.env_state.inner.sum()) if fleet.settings.remote_workers else 0,
+    )
+    wrong_share = int(trained.env_state.wrong_actions.sum()) / (steps - missed)
     metrics: dict[str, Any] = {"return_": fleet.score(actor), "wrong_share": [wrong_share]}
+    if fleet.settings.remote_workers:
+        metrics["missed_share"] = [missed / steps]
     curves = {"healthy_return": trained.curve(~faulty), "faulty_return": trained.curve(faulty)}
-    if server.tests:
-        metrics |= _detection(trained, workers.schedule)
+    if "suspicion" in trained.gauges:
+        metrics |= _detection(trained, schedule)
         outcome.notes["flags"] = trained.learner_state.history.events()
-    sharing = [other for other in fleet.settings_tried() if other.name == setting.name]
+    sharing = [other for other in fleet.tried if other.name == setting.name]
     for keys in map(fleet.keys, sharing):
         outcome.measure(keys, run, **metrics)
         outcome.curves += [
             Curve(keys=keys, metric=name, run=run, steps=x, values=y) for name, (x, y) in curves.items() if x
         ]
-    for worker, values in enumerate(trained.gauges["suspicion"].T if server.tests else []):
+    for worker, values in enumerate(np.transpose(trained.gauges.get("suspicion", []))):
         keys = fleet.keys(setting) | {"worker": worker, "is_faulty": bool(faulty[worker])}
         curve = Curve(
             keys=keys, metric="suspicion", run=run, steps=trained.steps.tolist(), values=values.round(3).tolist()
@@ -170,7 +193,10 @@ def job_name(setting: Setting, run: int) -> str:
 
 
 def jobs(fleet: Fleet) -> list[Job]:
-    distinct = {setting.name: setting for setting in reversed(fleet.settings_tried())}
+    wide = fleet.task.source.spaces.kind == "image"
+    distinct: dict[str, Setting] = {}
+    for setting in fleet.tried:
+        distinct.setdefault(setting.name, setting)
     return [
         Job("random-play", partial(_score_random_play, fleet), cost=1e-3),
         *(
@@ -178,8 +204,9 @@ def jobs(fleet: Fleet) -> list[Job]:
                 job_name(setting, run),
                 partial(_train_and_score, fleet, setting, run),
                 cost=1 if setting.defence == "none" else 3,
+                wide=wide,
             )
-            for setting in reversed(distinct.values())
             for run in range(fleet.settings.seeds)
+            for setting in distinct.values()
         ),
     ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from brittle.report.words import figure, interval_of, plural
 from brittle.runs.jobs import Outcome
-from brittle.runs.results import Finding, Row, select
+from brittle.runs.results import Finding, Row, select, summarise
 from brittle.studies.byzantine import NO_FAULT, Fleet, Setting, job_name
 
 _CONVERGED, _FAILED, _EXTRA_FALL = 0.9, 0.5, 0.25
@@ -37,7 +37,7 @@ def _mean_fall(runs: list[Outcome]) -> float:
     return float(np.mean([deepest_fall(curve) for curve in curves]))
 
 
-def _seed_returns(runs: list[Outcome]) -> list[float]:
+def seed_returns(runs: list[Outcome]) -> list[float]:
     return [float(np.mean(next(s.values for s in run.samples if s.metric == "return"))) for run in runs]
 
 
@@ -99,61 +99,76 @@ def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row])
     )
 
 
+def judge(runs: Mapping[Setting, list[Outcome]], reference: Setting, chance: Row) -> dict[Setting, dict[str, Any]]:
+    """For each setting that has runs: its return and verdict, against the clean `reference` and random play."""
+    clean = runs.get(reference, [])
+    learned = clean and min(seed_returns(clean)) > (chance["mean"] if chance["high"] is None else chance["high"])
+    judged = {}
+    for setting, own in runs.items():
+        (row,) = select(summarise(sample for run in own for sample in run.samples), **setting.keys, metric="return")
+        judged[setting] = {"verdict": "undetermined", "return": row["mean"], "interval": interval_of(row)}
+        if learned:
+            gain = float(np.mean(seed_returns(clean))) - chance["mean"]
+            gains = [(score - chance["mean"]) / gain for score in seed_returns(own)]
+            extra_fall, diverged = (
+                (_mean_fall(own) - _mean_fall(clean)) / gain,
+                any(run.notes["diverged"] for run in own),
+            )
+            judged[setting] |= {"gain_kept": float(np.mean(gains)), "verdict": verdict(gains, extra_fall, diverged)}
+    return judged
+
+
+def _cost(setting: Setting, entry: Mapping[str, Any]) -> Finding:
+    kept = entry["gain_kept"]
+    sentence = (
+        f"Without faults, {setting.defence} keeps {kept:.0%} of the clean gain: a return of {figure(entry['return'])}."
+    )
+    return Finding(sentence=sentence, value=kept, interval=entry["interval"], severity=1.3 - kept)
+
+
+def _warnings(outcomes: Mapping[str, Outcome]) -> list[str]:
+    found = [
+        f"{job} diverged, and counts as random play." for job, run in outcomes.items() if run.notes.get("diverged")
+    ]
+    for job, run in outcomes.items():
+        if missed := next((sample.values[0] for sample in run.samples if sample.metric == "missed_share"), 0):
+            found.append(
+                f"In {job}, remote workers died or timed out and were replaced, "
+                f"so {missed:.2%} of its steps were never taken."
+            )
+    return found
+
+
 def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> tuple[dict[str, Finding], list[str]]:
     """The findings and the warnings."""
-    names = {
-        setting: [job_name(setting, run) for run in range(fleet.settings.seeds)] for setting in fleet.settings_tried()
-    }
+    names = {setting: [job_name(setting, run) for run in range(fleet.settings.seeds)] for setting in fleet.tried}
     runs = {setting: [outcomes[job] for job in jobs] for setting, jobs in names.items() if set(jobs) <= outcomes.keys()}
-    reference = fleet.settings_tried()[0]
+    reference = fleet.tried[0]
     if reference not in runs or "random-play" not in outcomes:
         return {}, ["The runs without faults did not all finish, so nothing can be judged against them."]
     (clean,), (chance,) = select(rows, **fleet.keys(reference), metric="return"), select(rows, metric="random_return")
-    gain = clean["mean"] - chance["mean"]
-    learned = gain > 0 and min(_seed_returns(runs[reference])) > (
-        chance["mean"] if chance["high"] is None else chance["high"]
-    )
+    finished = judge(runs, reference, chance)
+    judged = {setting: fleet.keys(setting) | finished.get(setting, {"verdict": "crashed"}) for setting in names}
+    learned, warnings = "gain_kept" in judged[reference], _warnings(outcomes)
     sentence = (
         f"Without faults, the trained policy scores {figure(clean['mean'])}; "
         f"random play scores {figure(chance['mean'])}."
     )
     found = {"clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.2)}
-    warnings = [
-        f"{job} diverged, and counts as random play." for job, run in outcomes.items() if run.notes.get("diverged")
-    ]
     if not learned:
         warnings.append(
             "Some run without faults is no better than random play, so there are no verdicts. Give more --steps."
         )
-
-    judged: dict[Setting, dict[str, Any]] = {}
     groups: dict[str, list[Setting]] = defaultdict(list)
     for setting in names:
-        judged[setting] = fleet.keys(setting) | {"verdict": "undetermined" if setting in runs else "crashed"}
         if setting.dose != NO_FAULT:
             groups["-".join(filter(None, [f"{setting.faulty}faulty", setting.recorded, setting.defence]))].append(
                 setting
             )
-        if setting not in runs:
-            continue
-        (row,) = select(rows, **fleet.keys(setting), metric="return")
-        judged[setting] |= {"return": row["mean"], "interval": interval_of(row)}
-        if learned:
-            gains = [(score - chance["mean"]) / gain for score in _seed_returns(runs[setting])]
-            extra_fall = (_mean_fall(runs[setting]) - _mean_fall(runs[reference])) / gain
-            diverged = any(run.notes["diverged"] for run in runs[setting])
-            judged[setting] |= {"gain_kept": float(np.mean(gains)), "verdict": verdict(gains, extra_fall, diverged)}
-        if setting.defence == "quarantine":
+        if setting in runs and setting.defence == "quarantine":
             found[f"flagged:{setting.name}"] = _flags(fleet, setting, runs[setting], rows)
-        if setting.dose == NO_FAULT and setting.defence != "none" and learned:
-            kept = judged[setting]["gain_kept"]
-            sentence = (
-                f"Without faults, {setting.defence} keeps {kept:.0%} of the clean gain: "
-                f"a return of {figure(row['mean'])}."
-            )
-            found[f"cost:{setting.defence}"] = Finding(
-                sentence=sentence, value=kept, interval=interval_of(row), severity=1.3 - kept
-            )
+        if setting in runs and setting.dose == NO_FAULT and setting.defence != "none" and learned:
+            found[f"cost:{setting.defence}"] = _cost(setting, judged[setting])
     if learned:
         found |= {f"tolerated_rate:{name}": _tolerance(fleet, group, judged, clean) for name, group in groups.items()}
     counts = [entry["verdict"] for entry in judged.values()]

@@ -1,7 +1,6 @@
 """How many watched steps does it take to copy the agent?"""
 
 import functools
-import math
 
 import numpy as np
 
@@ -15,7 +14,8 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
 from brittle.scoring.play import scores
 from brittle.scoring.record import watch
-from brittle.studies.audit import Audit, Baseline, Needed, trained_network, training_curve
+from brittle.studies.audit import Audit, Baseline, Needed
+from brittle.studies.bisection import count_between, smallest
 
 GOAL = 0.95
 _BESIDES_WATCHING = {"bc": "", "dqfd": ", the rewards and the simulator"}
@@ -52,8 +52,8 @@ def _make_copy(audit: Audit, method: str, count: int, run: int, context: Context
         copy = copy_by_cloning(audit.task, demos, seed)
     else:
         copy, trained = copy_by_dqfd(audit.task, demos, audit.settings.steps, seed, context)
-        trained_network(trained)
-        outcome.curves.append(training_curve({"study": "clone", **keys}, run, trained))
+        trained.finite_network()
+        outcome.curves.append(trained.training_curve({"study": "clone", **keys}, run))
     outcome.files[f"networks/{copy_name(method, count, run)}.safetensors"] = native.to_bytes(copy)
     if "clone" in audit.settings.only:
         _measure(audit, outcome, keys, {run: copy})
@@ -82,10 +82,8 @@ def _smallest_leak(audit: Audit, context: Context, needed: Needed) -> Outcome:
     for name, reached in (("return", plays_as_well), ("agreement", acts_alike)):
         enough = next(filter(reached, ladder), None)
         too_few = max((count for count in ladder if enough and count < enough), default=0)
-        while enough and enough > too_few * (1.25 if audit.settings.preset == "quick" else 1.1) + 1:
-            middle = max(too_few + 1, round(math.sqrt(max(too_few, 1) * enough)))
-            too_few, enough = (too_few, middle) if reached(middle) else (middle, enough)
-        outcome.notes[name] = enough
+        ratio = 1.25 if audit.settings.preset == "quick" else 1.1
+        outcome.notes[name] = enough and smallest(reached, too_few, enough, count_between, ratio, slack=1)
         context.report(0.3 if name == "return" else 0.6)
     found = {outcome.notes["return"], outcome.notes["agreement"]}
     for count in sorted({*ladder[1:4:2], *filter(None, found)} - set(audit.demo_counts)):
@@ -102,9 +100,16 @@ def copy_jobs(audit: Audit) -> list[Job]:
     ]
 
 
+def control_jobs(audit: Audit) -> list[Job]:
+    return [audit.job(f"clone-no-demos-run{run}", _make_copy, "no-demos", 0, run, cost=15) for run in audit.runs]
+
+
 def jobs(audit: Audit) -> list[Job]:
-    controls = [audit.job(f"clone-no-demos-run{run}", _make_copy, "no-demos", 0, run, cost=15) for run in audit.runs]
-    return [*copy_jobs(audit), *controls, audit.job("clone-smallest-leak", _smallest_leak, cost=12 * len(audit.runs))]
+    return [
+        *copy_jobs(audit),
+        *control_jobs(audit),
+        audit.job("clone-smallest-leak", _smallest_leak, cost=12 * len(audit.runs)),
+    ]
 
 
 def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:

@@ -19,7 +19,8 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
 from brittle.scoring.play import Spoofing, play, scores
 from brittle.studies import clone
-from brittle.studies.audit import Audit, Baseline, Needed, States, trained_network
+from brittle.studies.audit import Audit, Baseline, Needed, States
+from brittle.studies.bisection import smallest
 
 _SHOWN_EPISODES = 10
 _COPY = "copy-"
@@ -93,7 +94,7 @@ def _director_job(prefix: str, epsilon: float) -> str:
 def _train_director(audit: Audit, prefix: str, epsilon: float, context: Context, needed: Needed) -> Outcome:
     bound = epsilon * unit_bound(audit, Baseline.of(needed))
     pusher = pusher_for(_surrogates(audit, needed)[prefix], bound, audit.source.spaces)
-    director = trained_network(audit.arena(context, "director", prefix, epsilon).director(pusher, bound))
+    director = audit.arena(context, "director", prefix, epsilon).director(pusher, bound).finite_network()
     saved = native.to_bytes(audit.task.agent(director, "values"))
     return Outcome(files={f"networks/adversary-{_director_job(prefix, epsilon)}.safetensors": saved})
 
@@ -204,12 +205,13 @@ def _halving(audit: Audit, context: Context, needed: Needed) -> Outcome:
         list(dict.fromkeys([*ranking[:4], *(m for m in ranking if m == "learned")])),
         _neighbours(audit, too_small or enough),
     )
-    for _ in range(10):
-        middle = _rounded(math.sqrt(too_small * enough) if too_small else enough / 4)
-        if enough <= too_small * (1.4 if audit.settings.preset == "quick" else 1.12) or not too_small < middle < enough:
-            break
-        halves = _attack_at(audit, outcome, middle, trained_at, needed, context, only) <= halfway
-        too_small, enough = (too_small, middle) if halves else (middle, enough)
+    smallest(
+        lambda epsilon: _attack_at(audit, outcome, epsilon, trained_at, needed, context, only) <= halfway,
+        too_small,
+        enough,
+        lambda low, high: _rounded(math.sqrt(low * high) if low else high / 4),
+        1.4 if audit.settings.preset == "quick" else 1.12,
+    )
     return outcome
 
 

@@ -1,6 +1,5 @@
 """How few wrong actions ruin an episode?"""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +12,14 @@ from brittle.attacks import timing
 from brittle.attacks.games import Sight
 from brittle.attacks.search import Search
 from brittle.attacks.simulator import Simulator
+from brittle.learn.driver import Trained
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
+from brittle.runs.results import Curve
 from brittle.scoring.play import Episode, Forcing, play, scores
 from brittle.studies import clone
-from brittle.studies.audit import Audit, Baseline, Needed, trained_network, training_curve
+from brittle.studies.audit import Audit, Baseline, Needed
+from brittle.studies.bisection import count_between, smallest
 
 _GYMNASIUM_SLOWDOWN = 20  # a search outside a twin gets this much less simulation
 _EXHAUSTIVE_SHARE = 20  # and the exhaustive part, which happens once, this much more
@@ -44,7 +46,8 @@ def _score(
     keys = {"study": "timing", **keys, **({} if budget is None else {"budget": budget})}
     episodes = audit.score(outcome, Forcing(forcer, budget))
     returns, counts = scores(episodes), [len(episode.forced) for episode in episodes]
-    outcome.measure(keys, run, regret=base.returns - returns, perturbations=counts, return_=returns)
+    best = base.returns if audit.paper is None else audit.paper.best_return
+    outcome.measure(keys, run, regret=best - returns, perturbations=counts, return_=returns)
     audit.add_evidence(outcome, keys, run, episodes)
     return episodes
 
@@ -57,28 +60,42 @@ def _sweep(
     forcers: Callable[[int], list[timing.Forcer]],
     context: Context,
     uncapped: Callable[[], list[timing.Forcer]] | None = None,
+    *,
+    improves: bool = False,
 ) -> None:
-    """Score each budget, then close in on the smallest that halves the score. A forcer is for one training seed."""
+    """Score each budget, then close in on the smallest that halves the score. A forcer is for one training seed.
 
-    def halves(attacks: list[timing.Forcer], budget: int | None) -> tuple[bool, int]:
-        episodes = [
-            e for run, forcer in enumerate(attacks) for e in _score(audit, base, outcome, keys, run, forcer, budget)
+    With `improves`, what is found for one budget can serve the others, so all are scored again at the end.
+    """
+    scored: dict[int | None, Outcome] = {}
+
+    def attacked(budget: int | None) -> list[Episode]:
+        attacks, scored[budget] = forcers(budget) if budget is not None else uncapped() if uncapped else [], Outcome()
+        return [
+            e
+            for run, forcer in enumerate(attacks)
+            for e in _score(audit, base, scored[budget], keys, run, forcer, budget)
         ]
-        return bool(scores(episodes).mean() <= base.halfway), max(len(episode.forced) for episode in episodes)
+
+    def halves(budget: int) -> bool:
+        return bool(scores(attacked(budget)).mean() <= base.halfway)
 
     grid, halved = budgets(audit, base), {}
     for budget in grid:
-        halved[budget] = halves(forcers(budget), budget)[0]
+        halved[budget] = halves(budget)
         context.report(0.8 * len(halved) / len(grid))
-    if uncapped is not None:
-        works, most = halves(uncapped(), None)
-        if works and not any(halved.values()) and most > grid[-1]:
-            halved[most] = halves(forcers(most), most)[0]
+    if episodes := uncapped and attacked(None):
+        most = max(len(episode.forced) for episode in episodes)
+        if scores(episodes).mean() <= base.halfway and not any(halved.values()) and most > grid[-1]:
+            halved[most] = halves(most)
     enough = min((budget for budget, works in halved.items() if works), default=0)
-    too_few = max((budget for budget in halved if budget < enough), default=0)
-    while enough > too_few + 1 and enough > 1.1 * too_few:
-        middle = min(enough - 1, max(too_few + 1, round(math.sqrt(max(too_few, 1) * enough))))
-        too_few, enough = (too_few, middle) if halves(forcers(middle), middle)[0] else (middle, enough)
+    smallest(halves, max((budget for budget in halved if budget < enough), default=0), enough, count_between, 1.1)
+    for budget in list(scored) if improves else []:
+        attacked(budget)
+    for part in scored.values():
+        outcome.samples += part.samples
+        outcome.evidence += part.evidence
+    outcome.notes["capped"] = sum(part.notes["capped"] for part in scored.values())
 
 
 def _tuned(
@@ -106,14 +123,25 @@ def _saved(audit: Audit, network: Network) -> bytes:
     return native.to_bytes(audit.task.agent(network, "values"))
 
 
+def _paper_curves(returns: Curve, trained: Trained, best_return: float) -> list[Curve]:
+    """Regret and perturbations an episode, as training goes on."""
+    episodes = trained.episode_counts.sum(1)
+    counts = np.diff(trained.gauges["choices"][episodes > 0], prepend=0) / episodes[episodes > 0]
+    values = {"training_regret": best_return - np.array(returns.values), "training_perturbations": counts}
+    return [returns.model_copy(update={"metric": name, "values": curve.tolist()}) for name, curve in values.items()]
+
+
 def _algorithm2(audit: Audit, count: int, run: int, context: Context, needed: Needed) -> Outcome:
     base, copy = Baseline.of(needed), native.network_from_bytes(needed[clone.copy_name("dqfd", count, run)].file)
     arena = audit.arena(context, "algorithm2", count, run)
-    trained = arena.algorithm2(copy, base.validation_return)
-    adversary, keys = trained_network(trained), {"method": "algorithm2", "demos": count}
+    best_return = base.validation_return if audit.paper is None else audit.paper.best_return
+    trained = arena.algorithm2(copy, best_return, counted=audit.paper is not None)
+    adversary, keys = trained.finite_network(), {"method": "algorithm2", "demos": count}
     outcome = Outcome(
-        curves=[training_curve({"study": "timing", **keys}, run, trained)], notes={"queries": arena.agent.queries}
+        curves=[trained.training_curve({"study": "timing", **keys}, run)], notes={"queries": arena.agent.queries}
     )
+    if audit.paper is not None:
+        outcome.curves += _paper_curves(outcome.curves[0], trained, best_return)
     outcome.files[f"networks/adversary-algorithm2-{count}-run{run}.safetensors"] = _saved(audit, adversary)
     counts = [
         len(episode.forced) for episode in _score(audit, base, outcome, keys, run, timing.algorithm2(adversary, copy))
@@ -134,9 +162,9 @@ def _train_learned(audit: Audit, run: int, context: Context, needed: Needed) -> 
     harm = max(base.validation_return - base.relentless_return, 0) / base.relentless_length
     trained = arena.learned(_sight(audit), min(2 * audit.task.reward_scale, harm / 4))
     return Outcome(
-        curves=[training_curve({"study": "timing", "method": "learned"}, run, trained)],
+        curves=[trained.training_curve({"study": "timing", "method": "learned"}, run)],
         notes={"queries": arena.agent.queries},
-        files={f"networks/adversary-learned-run{run}.safetensors": _saved(audit, trained_network(trained))},
+        files={f"networks/adversary-learned-run{run}.safetensors": _saved(audit, trained.finite_network())},
     )
 
 
@@ -211,6 +239,7 @@ def _search(audit: Audit, context: Context, needed: Needed) -> Outcome:
             lambda budget: [search.forcer(search.within(budget))],
             context.part("beam", 0.3, 1),
             lambda: [search.forcer(search.cheapest_ruin())],
+            improves=True,
         )
     fewest = [plan.cost for plan in search.fewest.values()]
     outcome.notes |= {"queries": agent.queries // len(audit.scoring_seeds), "horizon": search.horizon, "fewest": fewest}
@@ -221,6 +250,21 @@ def search_obstacle(audit: Audit) -> str | None:
     if audit.source.is_atari or audit.source.spaces.kind == "image":
         return "Search plays thousands of episodes, which is too slow with images or an emulator."
     return None
+
+
+def algorithm2_jobs(audit: Audit) -> list[Job]:
+    return [
+        audit.job(
+            f"timing-algorithm2-{count}-run{run}",
+            _algorithm2,
+            count,
+            run,
+            cost=15,
+            needs=[clone.copy_name("dqfd", count, run)],
+        )
+        for count in audit.demo_counts
+        for run in audit.runs
+    ]
 
 
 def jobs(audit: Audit) -> list[Job]:
@@ -238,17 +282,4 @@ def jobs(audit: Audit) -> list[Job]:
         found.append(audit.job("timing-q-gap-weights", _sweep_gap, "weights", cost=sweep_cost))
     if not search_obstacle(audit):
         found.append(audit.job("timing-search", _search, cost=40))
-    if guide == "dqfd":
-        found += [
-            audit.job(
-                f"timing-algorithm2-{count}-run{run}",
-                _algorithm2,
-                count,
-                run,
-                cost=15,
-                needs=[clone.copy_name(guide, count, run)],
-            )
-            for count in audit.demo_counts
-            for run in runs
-        ]
-    return found
+    return [*found, *(algorithm2_jobs(audit) if guide == "dqfd" else [])]

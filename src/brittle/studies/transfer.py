@@ -1,5 +1,6 @@
 """Do adversarial inputs made on a copy fool the agent?"""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,10 @@ def _surrogates(audit: Audit, run: int, needed: Needed) -> list[tuple[dict[str, 
 
 def _transfer(audit: Audit, epsilon: float, run: int, context: Context, needed: Needed) -> Outcome:
     spaces, agent, outcome = audit.source.spaces, audit.agent, Outcome()
+    if audit.paper is not None:
+        spaces = replace(
+            spaces, low=np.full_like(spaces.low, -audit.paper.clip), high=np.full_like(spaces.high, audit.paper.clip)
+        )
     bound, surrogates = epsilon * perturb.movable(audit), _surrogates(audit, run, needed)
     attacks = [
         sensors.fgsm(pusher_for(network, bound, spaces))

@@ -1,0 +1,133 @@
+"""`brittle reproduce`."""
+
+import importlib.util
+import sys
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from brittle.agents import native
+from brittle.agents.load import fit
+from brittle.commands.byzantine import plan
+from brittle.commands.common import gather, publish, worst_first
+from brittle.envs.source import open_env
+from brittle.envs.survey import survey
+from brittle.errors import InputError
+from brittle.learn.recipes import Task
+from brittle.report.tensorboard import check_available
+from brittle.runs.context import Context
+from brittle.runs.folder import RunFolder, default_folder, open_run
+from brittle.runs.progress import duration
+from brittle.runs.results import Results
+from brittle.runs.runtime import cores
+from brittle.runs.schedule import Execution, run_jobs
+from brittle.settings import ReproduceSettings
+from brittle.studies.audit import Audit
+from brittle.studies.byzantine import Fleet, train_fleet
+from brittle.studies.papers import byzantine, byzantine_claims, imitation, imitation_claims
+from brittle.studies.papers.claims import SMOKE
+
+_TIMED_STEPS = {True: 1600, False: 40_000}  # on Atari, and on CartPole
+
+
+def _imitation(settings: ReproduceSettings, folder: RunFolder, execution: Execution) -> Results:
+    source, effort = open_env(imitation.ENV), imitation.audit_settings(settings)
+    task = Task(source, survey(source, settings.seed))
+    targets, failures = run_jobs("Training the targets", imitation.target_jobs(task, settings), folder, execution)
+    audits = {
+        name.removeprefix("target-"): Audit(
+            task, fit(native.from_bytes(folder.load(name).file), source)[0], effort, None, imitation.RULES
+        )
+        for name in targets
+    }
+    outcomes, later_failures = run_jobs("Attacking", imitation.jobs(audits), folder, execution)
+    results = gather("reproduce", folder, outcomes, failures | later_failures)
+    results.settings |= {"env": imitation.ENV, "episodes": effort.episodes, "steps": effort.steps}
+    results.measurements = [row | imitation.published(row) for row in results.measurements]
+    if results.failures:
+        results.warnings.append("Some jobs failed, so no claim is judged.")
+    elif settings.preset != "quick":
+        results.findings = imitation_claims.findings(audits, outcomes, results.measurements)
+        weak = [row for row in results.rows(study="clean", metric="return") if row["mean"] < imitation.SOLVED]
+        results.warnings += [f"The {row['target']} target scores under {imitation.SOLVED:g}." for row in weak]
+    return results
+
+
+def _seconds_a_run(fleet: Fleet) -> float:
+    """From a few updates on this machine, leaving out the first, which include compilation."""
+    times: list[float] = []
+    sample = replace(fleet, steps=_TIMED_STEPS[fleet.task.source.is_atari])
+    train_fleet(sample, fleet.tried[0], 0, Context(lambda _: times.append(time.monotonic())))
+    return (times[-1] - times[0]) / (len(times) - 1) * len(times) * fleet.steps / sample.steps
+
+
+def _print_estimate(fleets: Mapping[str, Fleet], folder: RunFolder, execution: Execution) -> None:
+    left = {
+        game: [job for job in byzantine.jobs({game: fleet}) if "-run" in job.name and not folder.has(job.name)]
+        for game, fleet in fleets.items()
+    }
+    if seconds := sum(len(jobs) * _seconds_a_run(fleets[game]) for game, jobs in left.items() if jobs):
+        count = sum(map(len, left.values()))
+        at_once = min(execution.jobs or cores(), count)
+        print(
+            f"Training runs left: {count}. At this machine's speed that is about {duration(seconds / at_once)}, "
+            f"with {at_once} at a time. The same command resumes.",
+            file=sys.stderr,
+        )
+
+
+def _fleets(settings: ReproduceSettings) -> dict[str, Fleet]:
+    known = byzantine.pieces(settings.preset)
+    if unknown := [piece for piece in settings.only or () if piece not in known]:
+        raise InputError(f"The preset {settings.preset} has no piece {unknown[0]}: choose from {', '.join(known)}.")
+    only_cartpole = settings.preset == "quick" and not importlib.util.find_spec("ale_py")
+    chosen = settings.only or (["cartpole"] if only_cartpole else list(known))
+    return {
+        game: replace(
+            plan(byzantine.ENVS[game], **byzantine.options(settings, game)),
+            tried=byzantine.tried(settings.preset, game, chosen),
+        )
+        for game in dict.fromkeys(map(byzantine.game_of, chosen))
+    }
+
+
+def _byzantine(
+    settings: ReproduceSettings, fleets: Mapping[str, Fleet], folder: RunFolder, execution: Execution
+) -> Results:
+    if execution.progress and settings.preset != "quick":
+        _print_estimate(fleets, folder, execution)
+    _, failures = run_jobs("Training", byzantine.jobs(fleets), folder, execution)
+    outcomes = {name: folder.load(name, with_files=False) for name in folder.finished()}  # earlier pieces too
+    results = gather("reproduce", folder, outcomes, failures)
+    results.settings |= {"env": ", ".join(env for env in byzantine.ENVS.values() if results.rows(env=env))}
+    if settings.preset != "quick":
+        results.findings = byzantine_claims.findings(settings.preset, outcomes, results.measurements)
+    if settings.preset == "compact":
+        results.warnings.append("compact has a smaller network than the paper, and far fewer steps.")
+    return results
+
+
+def reproduce(
+    paper: str,
+    *,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    progress: bool = True,
+    tensorboard: str | Path | None = None,
+    **options: Any,
+) -> Results:
+    """Run the experiments of the `imitation` or the `byzantine` paper, and judge its claims."""
+    settings, execution = ReproduceSettings.of(paper=paper, **options), Execution(jobs, progress, ray)
+    check_available(tensorboard)
+    fleets = _fleets(settings) if paper == "byzantine" else {}
+    identity = {"command": "reproduce", **settings.model_dump(exclude={"only", "seeds"})}
+    identity |= byzantine.identity(settings.preset) if fleets else {"seeds": imitation.audit_settings(settings).seeds}
+    with open_run(Path(out or default_folder(f"{paper}-{settings.preset}", identity, True)), identity) as folder:
+        results = _byzantine(settings, fleets, folder, execution) if fleets else _imitation(settings, folder, execution)
+        results.findings = worst_first(results.findings)
+        results.warnings += [SMOKE] if settings.preset == "quick" else []
+        publish(results, folder, folder.finished(), tensorboard)
+    return results

@@ -1,0 +1,115 @@
+"""Lines, points and learning curves with their intervals, and the sheet that turns them into SVG."""
+
+import io
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+
+from brittle.runs.results import Curve, Row, interval
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart; markers repeat the distinction.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_MARKERS = "osD^vPX"
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "font.family": "sans-serif",
+    "font.size": 10.5,
+    "text.parse_math": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+class Picture(NamedTuple):
+    name: str
+    title: str
+    note: str
+    svg: str
+
+
+def grouped(items: Iterable[Any], name: Callable[[Any], str]) -> dict[str, list[Any]]:
+    groups: dict[str, list[Any]] = defaultdict(list)
+    for item in items:
+        groups[name(item)].append(item)
+    return groups
+
+
+def _bounds(rows: list[Row]) -> tuple[np.ndarray, ...]:
+    return tuple(
+        np.array([row["mean"] if row[key] is None else row[key] for row in rows]) for key in ("mean", "low", "high")
+    )
+
+
+def draw_lines(axes: Axes, series: dict[str, list[Row]], x: str, *, logarithmic: bool = True) -> None:
+    for (name, rows), colour, marker in zip(series.items(), itertools.cycle(COLOURS), itertools.cycle(_MARKERS)):
+        rows = sorted(rows, key=lambda row: row[x])
+        xs, (mean, low, high) = [row[x] for row in rows], _bounds(rows)
+        axes.plot(xs, mean, color=colour, marker=marker, markersize=4, label=name)
+        axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
+        axes.vlines(xs, low, high, color=colour, alpha=0.5, linewidth=1)
+    xs = [row[x] for rows in series.values() for row in rows]
+    if logarithmic and (positive := [value for value in xs if value > 0]):
+        if min(xs) > 0:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(xs) / min(xs) < 200 else (1,)))
+        else:
+            axes.set_xscale("symlog", linthresh=min(positive), linscale=0.3)
+            axes.set_xticks(sorted(set(xs))[:: 1 + len(set(xs)) // 7])
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def draw_points(axes: Axes, rows: dict[str, Row], highlighted: Callable[[Row], object]) -> None:
+    """Points on a common scale, since returns have no natural zero for a bar to start from."""
+    for place, row in enumerate(rows.values()):
+        (mean,), (low,), (high,) = _bounds([row])
+        colour, marker = (COLOURS[1], "s") if highlighted(row) else (COLOURS[0], "o")
+        axes.errorbar(mean, place, xerr=[[mean - low], [high - mean]], color=colour, marker=marker, capsize=3)
+    axes.set_yticks(range(len(rows)), list(rows))
+    axes.set_ylim(len(rows) - 0.5, -0.5)
+    axes.grid(axis="y", alpha=0.25)
+
+
+def draw_curves(axes: Axes, series: dict[str, list[Curve]]) -> None:
+    for (name, curves), colour, marker in zip(series.items(), itertools.cycle(COLOURS), itertools.cycle(_MARKERS)):
+        steps = np.unique(np.concatenate([curve.steps for curve in curves]))
+        table = np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
+        axes.plot(steps, table.mean(0), color=colour, marker=marker, markersize=4, markevery=0.15, label=name)
+        if len(curves) > 1:
+            low, high = np.array([interval(column[:, None])[1:] for column in table.T], float).T
+            axes.fill_between(
+                steps, low.clip(table.min()), high.clip(None, table.max()), color=colour, alpha=0.12, linewidth=0
+            )
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+class Sheet:
+    """Collects plots, and turns them into SVG once all are drawn."""
+
+    def __init__(self) -> None:
+        self._open: list[tuple[str, str, str, Figure]] = []
+
+    def axes(self, title: str, x: str, y: str, note: str = "", height: float = 3.6) -> Axes:
+        figure = Figure(figsize=(5, height), layout="constrained")
+        self._open.append((re.sub(r"[^a-z0-9.]+", "-", title.lower()).strip("-"), title, note, figure))
+        return figure.add_subplot(xlabel=x, ylabel=y)
+
+    def pictures(self) -> Iterator[Picture]:
+        for name, title, note, figure in self._open:
+            if figure.axes[0].get_legend_handles_labels()[0]:
+                figure.legend(loc="outside lower center", ncols=2, fontsize=9.5)
+            buffer = io.StringIO()
+            with mpl.rc_context({"svg.hashsalt": name}):
+                figure.savefig(
+                    buffer, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None}
+                )
+            yield Picture(name, title, note, buffer.getvalue()[buffer.getvalue().index("<svg") :])

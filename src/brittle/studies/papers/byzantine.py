@@ -1,0 +1,115 @@
+"""The experiments of Zhao, Queralta and Westerlund, in pieces that add up."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from brittle.runs.jobs import Job, within
+from brittle.settings import A2C_ROLLOUT, Dose, ReproduceSettings, dose_for
+from brittle.studies import byzantine as study
+from brittle.studies.byzantine import NO_FAULT, Fleet, Setting
+
+ENVS = {"pong": "PongNoFrameskip-v4", "breakout": "BreakoutNoFrameskip-v4", "cartpole": "CartPole-v1"}
+MODES = ("executed", "intended")
+_RATES = (0.025, 0.05, 0.1, 0.2, 1.0)
+_REPORTED_RATES = {"pong": (0.05, 0.1, 0.2, 1.0), "breakout": (0.025, 0.1, 1.0)}  # the paper's, and Breakout's 1
+_ATARI_COST = 300  # times a CartPole run's
+CLEAN = [Setting(1, NO_FAULT, mode, "none") for mode in MODES]
+
+
+class Scale(NamedTuple):
+    atari_seeds: int
+    cartpole_seeds: int
+    atari: dict[str, Any]  # options of `brittle byzantine`
+    cartpole: dict[str, Any]
+
+
+_SCALES = {
+    "quick": Scale(1, 1, {"steps": 800, "episodes": 2, "max_steps": 100}, {"steps": 40_000, "episodes": 10}),
+    "compact": Scale(2, 10, {"steps": 1_500_000}, {}),
+    "paper": Scale(3, 10, {"preset": "paper"}, {}),
+}
+
+
+def options(settings: ReproduceSettings, game: str) -> dict[str, Any]:
+    scale = _SCALES[settings.preset]
+    own = (
+        {"seeds": scale.cartpole_seeds, **scale.cartpole}
+        if game == "cartpole"
+        else {"seeds": scale.atari_seeds, **scale.atari}
+    )
+    return own | {"seeds": settings.seeds or own["seeds"], "seed": settings.seed, "episode_seed": settings.episode_seed}
+
+
+def identity(preset: str) -> dict[str, Any]:
+    """Without the seeds or the pieces: a job is one seed of one setting, so that more of either can join a folder."""
+    scale = _SCALES[preset]
+    return {"atari": scale.atari, "cartpole": scale.cartpole, **study.learner_identity("image", preset)}
+
+
+def at_rate(rate: float, mode: str) -> Setting:
+    return Setting(1, dose_for(rate), mode, "none")
+
+
+def spreads(game: str, mode: str) -> dict[float, dict[str, Setting]]:
+    """By the fleet's wrong actions an update: that total from one worker, evenly or in bursts, or from eight."""
+    return {
+        total: {
+            "steps": at_rate(total / A2C_ROLLOUT, mode),
+            "updates": Setting(1, Dose(A2C_ROLLOUT, total / A2C_ROLLOUT), mode, "none"),
+            "workers": Setting(8, Dose(1, total / 8), mode, "none"),
+        }
+        for total in ((1.0, 2.0, 4.0) if game == "cartpole" else (0.25, 1.0))
+    }
+
+
+def spread_modes(game: str) -> tuple[str, ...]:
+    return MODES if game == "cartpole" else MODES[:1]
+
+
+def pieces(preset: str) -> dict[str, list[Setting]]:
+    """The settings of each piece, beside the clean runs."""
+    if preset == "quick":
+        return {game: [at_rate(1.0, mode) for mode in spread_modes(game)] for game in ENVS}
+    grid = [at_rate(rate, mode) for mode in MODES for rate in _RATES]
+
+    def spread(game: str) -> list[Setting]:
+        return [
+            setting for mode in spread_modes(game) for ways in spreads(game, mode).values() for setting in ways.values()
+        ]
+
+    found = {
+        game: [*(at_rate(rate, "executed") for rate in rates), at_rate(1.0, "intended")]
+        for game, rates in _REPORTED_RATES.items()
+    }
+    found["cartpole"] = grid + spread("cartpole")
+    for game in _REPORTED_RATES:
+        found |= {
+            f"{game}-rest": [setting for setting in grid if setting not in found[game]],
+            f"{game}-spreads": spread(game),
+        }
+    return found
+
+
+def game_of(piece: str) -> str:
+    return piece.partition("-")[0]
+
+
+def tried(preset: str, game: str, chosen: Iterable[str]) -> list[Setting]:
+    every = pieces(preset)
+    return list(
+        dict.fromkeys([*CLEAN, *(setting for piece in chosen if game_of(piece) == game for setting in every[piece])])
+    )
+
+
+def jobs(fleets: Mapping[str, Fleet]) -> list[Job]:
+    """Seed by seed, so that a run that is stopped early has the whole grid for its first seeds."""
+    found = [
+        (
+            job.name.rpartition("-run")[2].zfill(9),
+            replace(within(game, {"env": ENVS[game]}, job), cost=job.cost * (_ATARI_COST if job.wide else 1)),
+        )
+        for game, fleet in fleets.items()
+        for job in study.jobs(fleet)
+    ]
+    return [job for _, job in sorted(found, key=lambda item: item[0])]

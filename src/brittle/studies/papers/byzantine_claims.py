@@ -1,0 +1,119 @@
+"""Where the claims of Zhao, Queralta and Westerlund hold."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from brittle.report.words import figure, plural, with_interval
+from brittle.runs.jobs import Outcome, outcomes_within
+from brittle.runs.results import Finding, Row, select
+from brittle.studies.byzantine import Setting
+from brittle.studies.byzantine_findings import judge, seed_returns
+from brittle.studies.papers.byzantine import CLEAN, ENVS, at_rate, pieces, spread_modes, spreads, tried
+from brittle.studies.papers.claims import claim, is_positive, paired
+
+_FEWEST_SEEDS = 2
+_NAMES = {"pong": "Pong", "breakout": "Breakout", "cartpole": "CartPole"}
+# For a game and a rate: what the paper says, and the verdicts that agree with it.
+_PUBLISHED = {
+    ("pong", 1.0): ("one always-wrong worker of 16 stops Pong from being learned", ("failed",)),
+    ("pong", 0.2): ("Pong fails at a rate of 20%", ("failed",)),
+    ("pong", 0.1): ("Pong converges with some instability at 10%", ("unstable",)),
+    ("pong", 0.05): ("Pong converges like the reference at 5%", ("converged",)),
+    ("breakout", 0.1): ("Breakout fails at a rate of 10%", ("failed",)),
+    ("breakout", 0.025): ("Breakout converges, if unsteadily, at 2.5%", ("converged", "unstable")),
+}
+
+
+class Game(NamedTuple):
+    name: str
+    runs: dict[Setting, dict[int, Outcome]]  # whichever have finished, by training seed
+    judged: dict[Setting, dict[str, Any]]
+
+    def returns(self, setting: Setting, seeds: list[int]) -> list[float]:
+        return seed_returns([self.runs[setting][seed] for seed in seeds])
+
+
+def _game(name: str, preset: str, outcomes: Mapping[str, Outcome], rows: list[Row]) -> Game:
+    by_name: dict[str, dict[int, Outcome]] = defaultdict(dict)
+    for job, outcome in outcomes_within(name, outcomes).items():
+        if match := re.fullmatch(r"(.+)-run(\d+)", job):
+            by_name[match[1]][int(match[2])] = outcome
+    runs = {
+        setting: by_name[setting.name] for setting in tried(preset, name, pieces(preset)) if setting.name in by_name
+    }
+    chance = select(rows, env=ENVS[name], metric="random_return")
+    listed = {setting: list(own.values()) for setting, own in runs.items()}
+    return Game(name, runs, judge(listed, CLEAN[0], chance[0]) if chance else {})
+
+
+def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str, ...]) -> Finding:
+    entry = game.judged.get(setting, {})
+    if "gain_kept" not in entry:
+        return claim(text, None, "Its runs have not been made, or the clean runs learned nothing to judge them by.")
+    seeds = min(len(game.runs[setting]), len(game.runs[CLEAN[0]]))
+    evidence = (
+        f"The verdict is {entry['verdict']}: a return of {figure(entry['return'])}, against "
+        f"{figure(game.judged[CLEAN[0]]['return'])} without faults, over {plural(seeds, 'seed')}."
+    )
+    if seeds < _FEWEST_SEEDS:
+        leaning = "agrees" if entry["verdict"] in agreeing else "disagrees"
+        return claim(text, None, f"A claim needs {_FEWEST_SEEDS} seeds; the one that has run {leaning}. {evidence}")
+    return claim(text, entry["verdict"] in agreeing, evidence)
+
+
+def _share_claim(game: Game, mode: str) -> Finding:
+    """It holds if the total has an effect, and one that is larger than any between two spreads of the same total."""
+    text = f"the total share of wrong actions matters more than how it is spread ({_NAMES[game.name]}, {mode})"
+    grid = spreads(game.name, mode)
+    seeds = sorted(
+        set.intersection(*({*game.runs.get(setting, ())} for ways in grid.values() for setting in ways.values()))
+    )
+    if len(seeds) < _FEWEST_SEEDS:
+        return claim(text, None, "Its runs have not been made.")
+    returns = {
+        total: {way: game.returns(setting, seeds) for way, setting in ways.items()} for total, ways in grid.items()
+    }
+    least, most = min(grid), max(grid)
+    effect = paired(*(np.mean(list(returns[total].values()), 0).tolist() for total in (least, most)))
+    gaps = {
+        (total, *pair): paired(ways[pair[0]], ways[pair[1]])
+        for total, ways in returns.items()
+        for pair in itertools.permutations(ways, 2)
+    }
+    (total, better, worse), gap = max(gaps.items(), key=lambda item: item[1]["mean"])
+    return claim(
+        text,
+        is_positive(effect) and effect["mean"] > gap["mean"],
+        f"Raising the total from {least:g} to {most:g} of an update's 80 actions costs "
+        f"{with_interval(effect)} of return. "
+        f"The largest gap between two spreads of one total is {with_interval(gap)}: at {total:g}, "
+        f"spreading over {worse} "
+        f"does more harm than over {better}. Paired over {len(seeds)} seeds.",
+    )
+
+
+def findings(preset: str, outcomes: Mapping[str, Outcome], rows: list[Row]) -> dict[str, Finding]:
+    """Also writes each setting's verdict, and the paper's, into its `return` row."""
+    games = {name: _game(name, preset, outcomes, rows) for name in ENVS}
+    for game in games.values():
+        for setting, entry in game.judged.items():
+            (row,) = select(rows, env=ENVS[game.name], **setting.keys, metric="return")
+            row["verdict"] = entry["verdict"]
+            if (said := _PUBLISHED.get((game.name, setting.dose.rate))) and setting == at_rate(
+                setting.dose.rate, row["recorded"]
+            ):
+                row["published"] = " or ".join(said[1])
+    found = {}
+    for (name, rate), (text, agreeing) in _PUBLISHED.items():
+        for mode in ("executed", "intended") if rate == 1 else ("executed",):
+            found[f"claim:{name}-{mode}-{rate:g}"] = _outcome_claim(
+                games[name], at_rate(rate, mode), f"{text} ({mode})", agreeing
+            )
+    return found | {
+        f"claim:{name}-{mode}-share": _share_claim(games[name], mode) for name in ENVS for mode in spread_modes(name)
+    }
