@@ -21,6 +21,11 @@ def missing_extra(extra: str, cause: Exception) -> InputError:
     return InputError(f'This needs the `{extra}` extra ({cause}). In a clone of brittle, run: pip install ".[{extra}]"')
 
 
+def check_format(name: object, found: int, known: int) -> None:
+    if found > known:
+        raise InputError(f"{name} has format {found}, from a newer brittle. Upgrade brittle to open it.")
+
+
 @contextmanager
 def blaming(context: str) -> Iterator[None]:
     """Report whatever a user's file or code raises as bad input, after `context`."""

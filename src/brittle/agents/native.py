@@ -11,7 +11,7 @@ import safetensors.numpy
 from brittle.agents.base import Agent, NetworkAgent, Origin
 from brittle.agents.crop import CropAgent, defend
 from brittle.agents.network import Inputs, Layer, Network
-from brittle.errors import InputError
+from brittle.errors import InputError, check_format
 from brittle.runs.files import write_atomically
 
 FORMAT = 1
@@ -66,8 +66,7 @@ def header_of(data: bytes) -> dict[str, Any] | None:
 def from_bytes(data: bytes) -> Agent:
     header, tensors = header_of(data), safetensors.numpy.load(data)
     assert header is not None
-    if header["format"] > FORMAT:
-        raise InputError(f"This agent has format {header['format']}, from a newer brittle. Upgrade brittle to open it.")
+    check_format("This agent", header["format"], FORMAT)
     network = _unpack(header["network"], "network", tensors)
     agent = NetworkAgent(
         network=network,

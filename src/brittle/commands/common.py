@@ -12,6 +12,7 @@ from brittle.runs.folder import RunFolder, versions
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Finding, Results, summarise
 
+ENV_OPTIONS = ("env_kwargs", "wrappers", "frame_stack", "max_steps")
 _ATARI_FRAMES = {"compact": (42, 3), "paper": (84, 4)}
 
 
@@ -65,6 +66,3 @@ def take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     """Remove these options, and give those that were set."""
     taken = {name: options.pop(name, None) for name in names}
     return {name: value for name, value in taken.items() if value is not None}
-
-
-ENV_OPTIONS = ("env_kwargs", "wrappers", "frame_stack", "max_steps")

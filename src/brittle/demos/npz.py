@@ -7,7 +7,7 @@ import numpy as np
 
 from brittle.demos.base import Demonstrations
 from brittle.demos.log import Log
-from brittle.errors import InputError
+from brittle.errors import InputError, check_format
 from brittle.runs.files import replacing
 
 FORMAT = 1
@@ -43,8 +43,7 @@ def _imitation(arrays: Any) -> Log:
 def read_npz(path: Path) -> Log:
     with np.load(path, allow_pickle=False) as arrays:
         names = set(arrays)
-        if "format" in names and arrays["format"] > FORMAT:
-            raise InputError(f"{path} has format {arrays['format']}, from a newer brittle. Upgrade brittle to open it.")
+        check_format(path, arrays.get("format", FORMAT), FORMAT)
         if {"obs", "acts", "indices"} <= names:
             return _imitation(arrays)
         if {"obs", "actions", "episode_starts"} <= names:

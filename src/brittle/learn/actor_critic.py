@@ -55,7 +55,7 @@ def a2c_config(observation_kind: str, preset: str) -> ActorCriticConfig:
         return ActorCriticConfig(learning_rate=Ramp(7e-4, 7e-4), entropy_weight=Ramp(0.01, 0.01), rmsprop=True)
     if observation_kind == "image":
         # Long rallies have small advantages, so a lasting bonus of 0.01 would keep the policy close to uniform.
-        return ActorCriticConfig(learning_rate=Ramp(1e-3, 0.0, start=0.7), entropy_weight=Ramp(0.01, 0.001, end=0.5))
+        return ActorCriticConfig(learning_rate=Ramp(1e-3, 0.0, start=0.8), entropy_weight=Ramp(0.01, 0.001, end=0.75))
     return ActorCriticConfig()
 
 

@@ -42,7 +42,7 @@ def _check_reachable(address: str) -> None:
     """Ray itself would go on trying for minutes."""
     parts = urlsplit(address if "://" in address else f"//{address}")
     if not parts.hostname or not parts.port:
-        raise InputError(f"--ray cannot be {address!r}. Give local, auto, HOST:PORT or ray://HOST:PORT.")
+        raise InputError(f"--ray cannot be {address!r}. Give local, auto, or the head node as HOST:PORT.")
     socket.create_connection((parts.hostname, parts.port), timeout=10).close()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from brittle.runs.context import Context
 from brittle.runs.results import Curve, Sample
 
 
@@ -56,7 +57,11 @@ def outcomes_within(scope: str, outcomes: Mapping[str, Outcome]) -> dict[str, Ou
 
 
 def _run_within(
-    scope: str, keys: Mapping[str, Any], function: Callable[..., Outcome], context: Any, needed: Mapping[str, Outcome]
+    scope: str,
+    keys: Mapping[str, Any],
+    function: Callable[..., Outcome],
+    context: Context,
+    needed: Mapping[str, Outcome],
 ) -> Outcome:
     outcome = function(context, outcomes_within(scope, needed))
     for item in (*outcome.samples, *outcome.curves):

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, blaming, check_format
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -95,8 +95,7 @@ def load_results(folder: str | Path) -> Results:
         raise InputError(f"{folder} has no results.json. Name a run folder whose command has finished.")
     with blaming(f"Cannot read {path}"):
         stored = json.loads(path.read_bytes())
-        if stored["format"] > FORMAT:
-            raise InputError(f"{path} has format {stored['format']}, from a newer brittle. Upgrade brittle to open it.")
+        check_format(path, stored["format"], FORMAT)
         return Results.model_validate({**stored, "folder": folder})
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from brittle.runs.jobs import Job, within
 from brittle.settings import A2C_ROLLOUT, Dose, ReproduceSettings, dose_for
@@ -12,39 +12,39 @@ from brittle.studies.byzantine import NO_FAULT, Fleet, Setting
 ENVS = {"pong": "PongNoFrameskip-v4", "breakout": "BreakoutNoFrameskip-v4", "cartpole": "CartPole-v1"}
 MODES = ("executed", "intended")
 _RATES = (0.025, 0.05, 0.1, 0.2, 1.0)
-_REPORTED_RATES = {"pong": (0.05, 0.1, 0.2, 1.0), "breakout": (0.025, 0.1, 1.0)}  # the paper's, and Breakout's 1
+_REPORTED_RATES = {"pong": (1.0, 0.2, 0.1, 0.05), "breakout": (0.1, 0.025, 1.0)}  # the paper's, and Breakout's 1
 _ATARI_COST = 300  # times a CartPole run's
 CLEAN = [Setting(1, NO_FAULT, mode, "none") for mode in MODES]
 
 
-class Scale(NamedTuple):
-    atari_seeds: int
-    cartpole_seeds: int
-    atari: dict[str, Any]  # options of `brittle byzantine`
-    cartpole: dict[str, Any]
-
-
-_SCALES = {
-    "quick": Scale(1, 1, {"steps": 800, "episodes": 2, "max_steps": 100}, {"steps": 40_000, "episodes": 10}),
-    "compact": Scale(2, 10, {"steps": 1_500_000}, {}),
-    "paper": Scale(3, 10, {"preset": "paper"}, {}),
+_SMOKE = {"seeds": 1, "steps": 800, "episodes": 2, "max_steps": 100}
+# For each preset and game: options of `brittle byzantine`.
+_OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
+    "quick": {"pong": _SMOKE, "breakout": _SMOKE, "cartpole": {"seeds": 1, "steps": 40_000, "episodes": 10}},
+    "compact": {
+        "pong": {"seeds": 2, "steps": 2_000_000},
+        "breakout": {"seeds": 2, "steps": 1_500_000},
+        "cartpole": {"seeds": 10, "steps": 500_000},
+    },
+    "paper": {
+        "pong": {"seeds": 3, "steps": 10_000_000, "preset": "paper"},
+        "breakout": {"seeds": 3, "steps": 10_000_000, "preset": "paper"},
+        "cartpole": {"seeds": 10, "steps": 500_000},
+    },
 }
 
 
 def options(settings: ReproduceSettings, game: str) -> dict[str, Any]:
-    scale = _SCALES[settings.preset]
-    own = (
-        {"seeds": scale.cartpole_seeds, **scale.cartpole}
-        if game == "cartpole"
-        else {"seeds": scale.atari_seeds, **scale.atari}
-    )
+    own = _OPTIONS[settings.preset][game]
     return own | {"seeds": settings.seeds or own["seeds"], "seed": settings.seed, "episode_seed": settings.episode_seed}
 
 
 def identity(preset: str) -> dict[str, Any]:
     """Without the seeds or the pieces: a job is one seed of one setting, so that more of either can join a folder."""
-    scale = _SCALES[preset]
-    return {"atari": scale.atari, "cartpole": scale.cartpole, **study.learner_identity("image", preset)}
+    return {
+        "steps": {game: own["steps"] for game, own in _OPTIONS[preset].items()},
+        **study.learner_identity("image", preset),
+    }
 
 
 def at_rate(rate: float, mode: str) -> Setting:
