@@ -16,6 +16,7 @@ import brittle
 from brittle import InputError
 from brittle.agents.crop import defend
 from brittle.agents.unpickle import read_torch
+from brittle.runs.luggage import pack
 
 AGENTS = Path(__file__).parent / "fixtures" / "agents"
 TOYS = Path(__file__).parent / "toys.py"
@@ -271,3 +272,15 @@ def test_public_agents_act_and_score_as_listed(real):
 def test_public_files_that_must_be_refused(real, path, message):
     with pytest.raises(InputError, match=message):
         brittle.evaluate(real / path)
+
+
+def test_an_onnx_models_external_weights_go_with_it(tmp_path):
+    onnx = pytest.importorskip("onnx", reason="needs the peers group")
+    model = onnx.load(AGENTS / "scores.onnx")
+    onnx.save(model, tmp_path / "agent.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
+    (tmp_path / "notes").write_text("not named by the model")
+    agent, observations = brittle.load_agent(tmp_path / "agent.onnx", "toys:Noise"), np.eye(4, dtype=np.float32)
+    luggage, expected = pack(agent), agent.act(observations)
+    (tmp_path / "weights.bin").unlink()
+    assert b"not named" not in luggage.pickled
+    np.testing.assert_array_equal(pickle.loads(luggage.pickled).act(observations), expected)

@@ -14,9 +14,14 @@ from toys import Beacon, Noise, balance, follow_beacon
 
 import brittle
 from brittle.agents.network import make_inputs
+from brittle.envs.source import open_env
+from brittle.envs.survey import survey
+from brittle.learn.recipes import Task
+from brittle.runs.context import Context
 from brittle.runs.results import Finding
-from brittle.settings import parse_rule
-from brittle.studies import gate
+from brittle.settings import AuditSettings, parse_rule
+from brittle.studies import gate, timing
+from brittle.studies.audit import BASELINE, Audit, baseline_job
 
 SMALL = {"preset": "quick", "episodes": 6, "steps": 3000, "jobs": 1, "progress": False}
 HOSTILE_NAME = "=cmd <img src=x onerror=alert(1)> [bold] $x$ \x1b[31m.safetensors"
@@ -271,3 +276,20 @@ def test_gate_rules(rule, above, passed):
     findings = {"forced_actions": Finding(sentence="", value=5, above=above)}
     assert gate.judge(parse_rule(f"forced_actions{rule}"), findings).passed == passed
     assert not gate.judge(parse_rule(f"steps_to_copy{rule}"), findings).passed
+
+
+def test_a_larger_search_budget_never_does_less_harm():
+    source = open_env("MountainCar-v0")
+    agent = brittle.load_agent(lambda obs: np.where(obs[:, 1] > 0, 2, 0), source)
+    audit = Audit(
+        Task(source, survey(source)), agent, AuditSettings.of(preset="quick", episodes=4, budgets="1,60"), None
+    )
+    needed = {BASELINE: baseline_job(audit).function(Context(), {})}
+    samples = timing._search(audit, Context(), needed).samples
+    regrets = {
+        sample.keys["budget"]: sample.values
+        for sample in samples
+        if sample.metric == "regret" and "budget" in sample.keys
+    }
+    assert len(regrets) > 3  # it bisected
+    assert (np.diff([regrets[budget] for budget in sorted(regrets)], axis=0) >= 0).all()

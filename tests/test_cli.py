@@ -23,6 +23,8 @@ AGENTS = Path(__file__).parent / "fixtures" / "agents"
         (["audit", "--require", "speed>=1"], "forced_actions"),
         (["byzantine", "--env", "CartPole-v1", "--rates", "20"], "from 0 to 1"),
         (["train", "sarsa", "--env", "CartPole-v1", "--out", "agent"], "'dqn', 'a2c' or 'ppo'"),
+        (["reproduce", "everything"], "'imitation' or 'byzantine'"),
+        (["reproduce", "imitation", "--only", "pong"], "--only"),
         (["report", "."], "no results.json"),
     ],
 )
@@ -59,3 +61,14 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(brittle.InputError, match=r'pip install "\.\[onnx\]"'):
         brittle.load_agent(AGENTS / "scores.onnx", "toys:Noise")
+
+
+def test_a_second_run_reuses_compiled_code(cli, monkeypatch, tmp_path):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    first, second = (
+        cli("train", "a2c", "--env", "CartPole-v1", "--steps", 80, "--seed", seed, "--out", "agent").stderr
+        for seed in (0, 1)
+    )
+    hit = "cache hit for 'jit__run_chunk'"
+    assert hit not in first and hit in second
