@@ -64,7 +64,7 @@ def peer(name):
 
 
 def ours(name, cache):
-    """With the threads that the command line gives a lone job: one, or all of them for images."""
+    """With the threads that the command line gives a lone job: one, or all of them for the `paper` preset."""
     threads = len(CORES) if name == "pong" else 1
     environment = jax_environment() | {"JAX_COMPILATION_CACHE_DIR": cache, "PJRT_NPROC": str(threads)}
     return timed(HERE / "ours.py", name, WORK[name].steps, **environment)

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import jax
@@ -10,7 +13,7 @@ from toys import Beacon, Constant
 
 import brittle
 from brittle.agents.base import BlackBox
-from brittle.agents.convolution import convolve
+from brittle.agents.products import add_bias, clipped, convolve, multiply
 from brittle.demos.base import Demonstrations
 from brittle.envs.batch import training_env
 from brittle.envs.source import open_env
@@ -173,13 +176,13 @@ def test_a_time_limit_bootstraps_and_a_terminal_state_does_not(how, value):
         assert a2c.outputs(parameters, one[None])[1][0, 0] == pytest.approx(value, abs=0.1)
 
 
-@pytest.mark.parametrize("filters", [5, 32])
-def test_convolution_by_patches_is_a_convolution(filters, monkeypatch):
+@pytest.mark.parametrize(("filters", "stride"), [(5, 3), (32, 2), (32, 1)])
+def test_convolution_by_patches_is_a_convolution(filters, stride, monkeypatch):
     x = jax.random.normal(jax.random.key(0), (2, 11, 14, 3))
     weight = jax.random.normal(jax.random.key(1), (4, 4, 3, filters))
 
     def value_and_gradients():
-        value, backwards = jax.vjp(lambda x, weight: convolve(x, weight, 3), x, weight)
+        value, backwards = jax.vjp(lambda x, weight: convolve(x, weight, stride), x, weight)
         return value, *backwards(jnp.sin(value))
 
     by_patches = value_and_gradients()
@@ -200,6 +203,41 @@ def test_a_gradient_from_the_acting_pass_is_the_gradient():
     )
     assert len(batch.sums) == 3 and np.abs(afresh[:100]).max() > 1e-4
     np.testing.assert_allclose(reused, afresh, atol=1e-6)
+
+
+def test_the_forms_for_large_networks_equal_the_plain_ones():
+    rows, weight = jax.random.normal(jax.random.key(0), (3, 2000)), jax.random.normal(jax.random.key(1), (2000, 501))
+
+    def gradients(layer):
+        return jax.grad(lambda *operands: jnp.mean(layer(*operands) ** 2), (0, 1, 2))(rows, weight, weight[0])
+
+    fast, plain = gradients(lambda x, w, b: add_bias(multiply(x, w), b)), gradients(lambda x, w, b: x @ w + b[None])
+    for found, expected in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+    np.testing.assert_allclose(clipped(weight.ravel(), 2.0), 2 * weight.ravel() / np.linalg.norm(weight), rtol=1e-3)
+    np.testing.assert_array_equal(clipped(weight.ravel(), 1e4), weight.ravel())
+
+
+def test_the_paper_networks_update_is_the_same_on_any_number_of_threads():
+    program = """
+import hashlib, jax, numpy as np
+from brittle.agents import network as n
+from brittle.learn import actor_critic as ac
+from brittle.learn.rollout import Transitions
+networks = ac.new_networks(n.make_inputs((84, 84, 4), scale=255, image=True), 6, 0, n.NATURE_CNN)
+a2c = ac.A2C(*networks, 1.0, ac.a2c_config("image", "paper"))
+rng, never = np.random.default_rng(0), np.zeros((5, 16), bool)
+state, update = a2c.init(None), jax.jit(ac.A2C.update)
+for frames in rng.integers(255, size=(4, 5, 16, 4, 84, 84), dtype=np.uint8):
+    batch = Transitions(frames, frames[..., 0, 0, 0] % 6, rng.random((5, 16)), frames, never, never)
+    state = update(a2c, state, batch, (), 0.0)
+print(hashlib.sha256(np.asarray(state.parameters)).hexdigest())
+"""
+    alone, together = (
+        subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PJRT_NPROC": threads})
+        for threads in "13"
+    )
+    assert alone == together
 
 
 def test_a_ramp_by_hand():

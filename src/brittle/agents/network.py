@@ -12,9 +12,10 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from brittle.agents.convolution import convolve
+from brittle.agents.products import add_bias, convolve, multiply
 from brittle.envs.spaces import Spaces, channels_first
 
+_LARGE_CONVOLUTION = 8192  # weights; only networks with such layers are trained on several threads
 # Named as PyTorch's classes, in lower case, and with PyTorch's default arguments.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda x: x,
@@ -115,8 +116,9 @@ class Layer(eqx.Module):
 
     def sums(self, x: Array) -> Array:
         """Before the activation."""
-        y = convolve(x, self.weight, self.stride) if self.stride else x.reshape(len(x), -1) @ self.weight
-        return y + jnp.broadcast_to(self.bias, y.shape)
+        y = convolve(x, self.weight, self.stride) if self.stride else multiply(x.reshape(len(x), -1), self.weight)
+        threaded = self.stride and self.weight.size >= _LARGE_CONVOLUTION
+        return add_bias(y, self.bias) if threaded else y + jnp.broadcast_to(self.bias, y.shape)
 
 
 class Network(eqx.Module):

@@ -72,7 +72,7 @@ def _print_estimate(fleets: Mapping[str, Fleet], folder: RunFolder, execution: E
         count = sum(map(len, left.values()))
         at_once = min(execution.jobs or cores(), count)
         print(
-            f"Training runs left: {count}. At this machine's speed that is about {duration(seconds / at_once)}, "
+            f"Training runs left: {count}. At this machine's speed they train for about {duration(seconds / at_once)}, "
             f"with {at_once} at a time. The same command resumes.",
             file=sys.stderr,
         )

@@ -11,6 +11,7 @@ from jax import Array
 
 from brittle.agents.base import sample
 from brittle.agents.network import Architecture, Inputs, Network, default_architecture, new_network
+from brittle.agents.products import clipped
 from brittle.learn import losses
 from brittle.learn.driver import Learner
 from brittle.learn.rollout import Act, Transitions
@@ -92,10 +93,8 @@ class ActorCritic(Learner):
 
     def _optimiser(self) -> optax.GradientTransformation:
         if self.config.rmsprop:
-            scaling = optax.scale_by_rms(decay=0.99, eps=1e-5, initial_scale=1.0, eps_in_sqrt=True)
-        else:
-            scaling = optax.scale_by_adam(eps=1e-5)
-        return optax.chain(optax.clip_by_global_norm(self.config.max_gradient_norm), scaling)
+            return optax.scale_by_rms(decay=0.99, eps=1e-5, initial_scale=1.0, eps_in_sqrt=True)
+        return optax.scale_by_adam(eps=1e-5)
 
     def init(self, key: Array) -> ActorCriticState:
         parameters = jnp.concatenate([net.parameters() for net in (self.policy, self.critic) if net is not None])
@@ -143,7 +142,9 @@ class ActorCritic(Learner):
         self, state: ActorCriticState, gradient: Array, progress: Array, skip: Array | bool = False
     ) -> ActorCriticState:
         """One step, unless the gradient is not finite."""
-        direction, optimiser = self._optimiser().update(gradient, state.optimiser)
+        direction, optimiser = self._optimiser().update(
+            clipped(gradient, self.config.max_gradient_norm), state.optimiser
+        )
         rate = self.config.learning_rate.at(progress)
         stepped = ActorCriticState(state.parameters - rate * jnp.asarray(direction), optimiser)
         skip = skip | ~jnp.isfinite(jnp.sum(gradient**2))

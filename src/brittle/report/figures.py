@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from brittle.report import papers
-from brittle.report.plots import COLOURS, STYLE, Picture, Sheet, draw_curves, draw_lines, draw_points, grouped
+from brittle.report.plots import COLOURS, STYLE, Picture, Sheet, draw_curves, draw_lines, draw_points
 from brittle.report.words import UNITS
-from brittle.runs.results import Results, Row, select
+from brittle.runs.results import Results, Row, grouped, select
 
 
 def _levels(axes: Axes, results: Results, *, vertical: bool = False) -> None:

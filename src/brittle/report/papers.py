@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from brittle.report.plots import Sheet, draw_curves, draw_lines, draw_points, grouped
+from brittle.report.plots import Sheet, draw_curves, draw_lines, draw_points
 from brittle.report.words import figure, with_interval
-from brittle.runs.results import Results, Row, select
+from brittle.runs.results import Results, Row, grouped, select
 from brittle.settings import A2C_ROLLOUT
 
 
@@ -186,7 +186,9 @@ def _draw_imitation(sheet: Sheet, results: Results) -> None:
             own.sort(key=lambda curve: -curve.keys["demos"])
             draw_curves(
                 sheet.axes(title.format(target), "Training steps", y, note),
-                grouped(own, lambda curve: f"{curve.keys['demos']:,} demonstrations"),
+                grouped(
+                    own, lambda curve: f"{curve.keys['demos']:,} demonstrations" if curve.keys["demos"] else "no-demos"
+                ),
             )
     for target, rows in grouped(results.rows(study="crop"), lambda row: row["target"].upper()).items():
         axes = sheet.axes(
@@ -200,6 +202,22 @@ def _draw_imitation(sheet: Sheet, results: Results) -> None:
             {"defended agent": select(rows, metric="return"), "best copy": select(rows, metric="clone_return")},
             "omega",
         )
+
+
+def _draw_crop_trade_off(sheet: Sheet, results: Results) -> None:
+    rows = [
+        row | {"defended": results.rows(target=row["target"], omega=row["omega"], metric="return")[0]["mean"]}
+        for row in results.rows(study="crop", metric="agreement")
+    ]
+    note = "A point for each Ω. A good defence would lie at the lower right; a guess agrees half the time."
+    axes = sheet.axes(
+        "What CRoP hides, against what it keeps",
+        "The defended agent's return",
+        "The best copy's agreement (share of states)",
+        note,
+    )
+    rows.sort(key=lambda row: -row["omega"])
+    draw_lines(axes, grouped(rows, lambda row: row["target"].upper()), "defended", logarithmic=False)
 
 
 def _draw_byzantine(sheet: Sheet, results: Results) -> None:
@@ -235,4 +253,8 @@ def _draw_byzantine(sheet: Sheet, results: Results) -> None:
 
 
 def draw(sheet: Sheet, results: Results) -> None:
-    (_draw_imitation if results.settings["paper"] == "imitation" else _draw_byzantine)(sheet, results)
+    if results.settings["paper"] == "imitation":
+        _draw_imitation(sheet, results)
+        _draw_crop_trade_off(sheet, results)
+    else:
+        _draw_byzantine(sheet, results)

@@ -3,8 +3,7 @@
 import io
 import itertools
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -34,13 +33,6 @@ class Picture(NamedTuple):
     title: str
     note: str
     svg: str
-
-
-def grouped(items: Iterable[Any], name: Callable[[Any], str]) -> dict[str, list[Any]]:
-    groups: dict[str, list[Any]] = defaultdict(list)
-    for item in items:
-        groups[name(item)].append(item)
-    return groups
 
 
 def _bounds(rows: list[Row]) -> tuple[np.ndarray, ...]:

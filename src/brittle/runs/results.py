@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -104,6 +104,13 @@ def select(rows: Iterable[Row], **keys: Any) -> list[Row]:
     return [row for row in rows if all(row.get(key) == value for key, value in keys.items())]
 
 
+def grouped(items: Iterable[Any], name: Callable[[Any], str]) -> dict[str, list[Any]]:
+    groups: dict[str, list[Any]] = defaultdict(list)
+    for item in items:
+        groups[name(item)].append(item)
+    return groups
+
+
 def interval(values: ArrayLike) -> tuple[float, float | None, float | None]:
     """The mean of a (training seed, episode) table, and its 95% Student interval.
 
@@ -129,10 +136,7 @@ def row_id(keys: dict[str, Any], metric: str) -> str:
 
 
 def tables(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
-    grouped: dict[str, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        grouped[row_id(sample.keys, sample.metric)].append(sample)
-    return grouped
+    return grouped(samples, lambda sample: row_id(sample.keys, sample.metric))
 
 
 def summarise(samples: Iterable[Sample]) -> list[Row]:

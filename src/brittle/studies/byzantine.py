@@ -193,7 +193,7 @@ def job_name(setting: Setting, run: int) -> str:
 
 
 def jobs(fleet: Fleet) -> list[Job]:
-    wide = fleet.task.source.spaces.kind == "image"
+    wide = fleet.task.source.spaces.kind == "image" and fleet.settings.preset == "paper"
     distinct: dict[str, Setting] = {}
     for setting in fleet.tried:
         distinct.setdefault(setting.name, setting)

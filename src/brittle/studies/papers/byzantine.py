@@ -107,7 +107,7 @@ def jobs(fleets: Mapping[str, Fleet]) -> list[Job]:
     found = [
         (
             job.name.rpartition("-run")[2].zfill(9),
-            replace(within(game, {"env": ENVS[game]}, job), cost=job.cost * (_ATARI_COST if job.wide else 1)),
+            replace(within(game, {"env": ENVS[game]}, job), cost=job.cost * (1 if game == "cartpole" else _ATARI_COST)),
         )
         for game, fleet in fleets.items()
         for job in study.jobs(fleet)

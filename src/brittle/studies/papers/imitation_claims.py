@@ -7,7 +7,7 @@ import numpy as np
 
 from brittle.report.words import figure, with_interval
 from brittle.runs.jobs import Outcome, outcomes_within
-from brittle.runs.results import Finding, Row, Sample, select
+from brittle.runs.results import Curve, Finding, Row, Sample, grouped, select
 from brittle.studies import crop
 from brittle.studies.audit import Audit
 from brittle.studies.papers.claims import claim, is_positive, paired
@@ -32,7 +32,12 @@ def _run_means(samples: Sequence[Sample], metric: str, **keys: Any) -> list[floa
     ]
 
 
-def _copies(rows: list[Row]) -> Finding:
+def _copies(rows: list[Row], curves: Sequence[Curve]) -> Finding:
+    own = [curve for curve in curves if select([curve.keys], method="dqfd", demos=_MOST)]
+    ends = [
+        {"mean": np.mean([curve.values[-1] for curve in group])}
+        for group in grouped(own, lambda curve: curve.keys["target"]).values()
+    ]
     copies, controls = (
         select(rows, study="clone", method=name, demos=count, metric="return")
         for name, count in (("dqfd", _MOST), ("no-demos", 0))
@@ -40,7 +45,8 @@ def _copies(rows: list[Row]) -> Finding:
     return claim(
         "100,000 steps of DQfD from 5,000 demonstrations do not solve CartPole (the copies score about 80)",
         all(row["mean"] < SOLVED for row in copies),
-        f"The copies score {_span(copies)}; the same learner without demonstrations scores {_span(controls)}.",
+        f"The copies' best checkpoints score {_span(copies)}, and their last training episodes {_span(ends)}. "
+        f"The same learner without demonstrations scores {_span(controls)}.",
     )
 
 
@@ -75,12 +81,12 @@ def _efficiency(samples: Sequence[Sample]) -> Finding:
 
     cost, regret = (
         paired(at(_FEWEST, "perturbations"), at(_MOST, "perturbations")),
-        paired(at(_MOST, "regret"), at(_FEWEST, "regret")),
+        paired(at(_FEWEST, "regret"), at(_MOST, "regret")),
     )
     return claim(
         "the attack is less efficient with fewer demonstrations",
-        is_positive(cost) or is_positive(regret),
-        f"From 5,000 demonstrations to 1,000, perturbations rise by {with_interval(cost)} and regret falls by "
+        is_positive(cost) or (regret["high"] is not None and regret["high"] < 0),
+        f"From 5,000 demonstrations to 1,000, perturbations change by {with_interval(cost)} and regret by "
         f"{with_interval(regret)}, paired over targets and seeds.",
     )
 
@@ -102,7 +108,8 @@ def _transfer_trend(samples: Sequence[Sample]) -> Finding:
     return claim(
         "transfer improves with more demonstrations",
         is_positive(gain),
-        f"From 1,000 demonstrations to 5,000, transfers an episode rise by {with_interval(gain)}, paired over targets "
+        f"From 1,000 demonstrations to 5,000, transfers an episode change by {with_interval(gain)}, "
+        "paired over targets "
         "and seeds. In the paper they rise by 99 to 172.",
     )
 
@@ -111,7 +118,7 @@ def findings(audits: Mapping[str, Audit], outcomes: Mapping[str, Outcome], rows:
     """For a run in which every job finished."""
     samples = [sample for outcome in outcomes.values() for sample in outcome.samples]
     found = {
-        "claim:copies": _copies(rows),
+        "claim:copies": _copies(rows, [curve for outcome in outcomes.values() for curve in outcome.curves]),
         "claim:attack": _ruin(rows, "a copy from 5,000 demonstrations is enough to ruin each target", [_MOST]),
         "claim:attack_with_few": _ruin(
             rows, "the attack stays feasible with 2,500 and 1,000 demonstrations", [2500, _FEWEST]
