@@ -5,6 +5,7 @@ validation:
   omitted_files: warn
 nav:
   - index.md
-  - Guides: [auditing.md, inputs.md, gating.md, fleet.md]
+  - Guides: [auditing.md, inputs.md, gating.md, fleet.md, cluster.md]
   - Methods: [methods/clone.md, methods/timing.md, methods/transfer.md, methods/perturb.md, methods/crop.md, methods/byzantine.md, methods/detection.md]
-  - Reference: [results.md, python.md, measurements.md, architecture.md, changelog.md]
+  - Papers: [papers/imitation.md, papers/byzantine.md]
+  - Reference: [results.md, python.md, measurements.md, speed.md, architecture.md, changelog.md]

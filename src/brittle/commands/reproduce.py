@@ -105,7 +105,9 @@ def _byzantine(
     if settings.preset != "quick":
         results.findings = byzantine_claims.findings(settings.preset, outcomes, results.measurements)
     if settings.preset == "compact":
-        results.warnings.append("compact has a smaller network than the paper, and far fewer steps.")
+        results.warnings.append(
+            "On Atari, the compact preset has a smaller network than the paper, and far fewer steps."
+        )
     return results
 
 

@@ -118,7 +118,7 @@ def _byzantine_tables(results: Results) -> dict[str, Table]:
     for game, rows in _by_game(results).items():
         by_rate = [
             [
-                row["recorded"] if row["rate"] else "",
+                row["recorded"] if row["rate"] else "no faults",
                 f"{row['rate']:g}",
                 str(row["runs"]),
                 with_interval(row),
@@ -232,9 +232,13 @@ def _draw_byzantine(sheet: Sheet, results: Results) -> None:
             "Return",
             "The trained policy, in a healthy environment.",
         )
-        draw_lines(axes, grouped(even, lambda row: row["recorded"]), "rate")
+        modes = {row["recorded"] for row in even if row["rate"]} or {"executed"}  # the clean runs stand in each mode
+        draw_lines(
+            axes, grouped((row for row in even if row["recorded"] in modes), lambda row: row["recorded"]), "rate"
+        )
         curves = [curve for curve in healthy if _game(curve.keys["env"]) == game and _spread(curve.keys) == "steps"]
-        for mode, own in grouped(curves, lambda curve: curve.keys["recorded"]).items():
+        for mode in sorted(modes):
+            own = [curve for curve in curves if curve.keys["recorded"] == mode]
             axes = sheet.axes(
                 f"Learning {game}, {mode}",
                 "Steps of the whole fleet",
@@ -243,12 +247,14 @@ def _draw_byzantine(sheet: Sheet, results: Results) -> None:
                 4.2,
             )
             draw_curves(axes, grouped(own, lambda curve: f"rate {curve.keys['rate']:g}"))
-        for mode, own in grouped(_compared_spreads(rows), lambda row: row["recorded"]).items():
+        for mode, spread in grouped(_compared_spreads(rows), lambda row: row["recorded"]).items():
             axes = sheet.axes(
                 f"Spreads on {game}, {mode}", "Return", "", "Wrong actions an update, and what they are spread over."
             )
             draw_points(
-                axes, {f"{_total(row):g} over {_spread(row)}": row for row in own}, lambda row: _spread(row) != "steps"
+                axes,
+                {f"{_total(row):g} over {_spread(row)}": row for row in spread},
+                lambda row: _spread(row) != "steps",
             )
 
 

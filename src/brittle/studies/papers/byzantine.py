@@ -1,5 +1,6 @@
 """The experiments of Zhao, Queralta and Westerlund, in pieces that add up."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -103,13 +104,11 @@ def tried(preset: str, game: str, chosen: Iterable[str]) -> list[Setting]:
 
 
 def jobs(fleets: Mapping[str, Fleet]) -> list[Job]:
-    """Seed by seed, so that a run that is stopped early has the whole grid for its first seeds."""
-    found = [
-        (
-            job.name.rpartition("-run")[2].zfill(9),
-            replace(within(game, {"env": ENVS[game]}, job), cost=job.cost * (1 if game == "cartpole" else _ATARI_COST)),
-        )
-        for game, fleet in fleets.items()
-        for job in study.jobs(fleet)
-    ]
-    return [job for _, job in sorted(found, key=lambda item: item[0])]
+    """Random play first and then seed by seed, so that whatever has finished when a run is stopped can be judged."""
+    by_seed: dict[str, list[Job]] = defaultdict(list)
+    for game, fleet in fleets.items():
+        chance, *runs = study.jobs(fleet)
+        cost = 1 if game == "cartpole" else _ATARI_COST
+        for job in (chance, *(replace(run, cost=cost, needs=(chance.name,)) for run in runs)):
+            by_seed[job.name.rpartition("-")[2]].append(within(game, {"env": ENVS[game]}, job))
+    return [job for group in by_seed.values() for job in group]

@@ -17,6 +17,7 @@ from brittle.studies.papers.byzantine import CLEAN, ENVS, at_rate, pieces, sprea
 from brittle.studies.papers.claims import claim, is_positive, paired
 
 _FEWEST_SEEDS = 2
+_NOT_MADE = "Its runs have not been made."
 _NAMES = {"pong": "Pong", "breakout": "Breakout", "cartpole": "CartPole"}
 # For a game and a rate: what the paper says, and the verdicts that agree with it.
 _PUBLISHED = {
@@ -53,8 +54,10 @@ def _game(name: str, preset: str, outcomes: Mapping[str, Outcome], rows: list[Ro
 
 def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str, ...]) -> Finding:
     entry = game.judged.get(setting, {})
+    if not entry or CLEAN[0] not in game.runs:
+        return claim(text, None, _NOT_MADE)
     if "gain_kept" not in entry:
-        return claim(text, None, "Its runs have not been made, or the clean runs learned nothing to judge them by.")
+        return claim(text, None, "The clean runs learned nothing to judge it by.")
     seeds = min(len(game.runs[setting]), len(game.runs[CLEAN[0]]))
     evidence = (
         f"The verdict is {entry['verdict']}: a return of {figure(entry['return'])}, against "
@@ -74,7 +77,7 @@ def _share_claim(game: Game, mode: str) -> Finding:
         set.intersection(*({*game.runs.get(setting, ())} for ways in grid.values() for setting in ways.values()))
     )
     if len(seeds) < _FEWEST_SEEDS:
-        return claim(text, None, "Its runs have not been made.")
+        return claim(text, None, _NOT_MADE)
     returns = {
         total: {way: game.returns(setting, seeds) for way, setting in ways.items()} for total, ways in grid.items()
     }
