@@ -97,6 +97,6 @@ def convolve(x: Array, weight: Array, stride: int) -> Array:
         )
     # XLA's own convolution gradient is ten times slower inside a loop than patches and a matrix product.
     size, _, channels, filters = weight.shape
-    patches = _patches(x, size, stride) if size % stride else _tiled_patches(x, size, stride, x.shape)
+    patches: Array = _patches(x, size, stride) if size % stride else _tiled_patches(x, size, stride, x.shape)
     rows, matrix = patches.reshape(-1, size * size * channels), weight.reshape(-1, filters)
     return (_product(rows, matrix) if filters >= _MANY_FILTERS else rows @ matrix).reshape(*patches.shape[:3], filters)
