@@ -24,6 +24,7 @@ from brittle.learn.driver import train
 from brittle.learn.replay import Replay, Replayed, SumTree
 from brittle.learn.rollout import Playing, Transitions, roll_out
 from brittle.runs.context import Context
+from brittle.scoring.play import RandomActor
 from brittle.scoring.record import watch
 
 array = jnp.array
@@ -67,7 +68,8 @@ def test_ppo_and_entropy_terms():
 @pytest.fixture(scope="module")
 def lesson(cartpole):
     """A batch, two sets of weights, and their Q-values."""
-    rng, learner = np.random.default_rng(0), cartpole.new_dqn(dqn.DQFD, 0)
+    demos = watch(cartpole.source, RandomActor(2), 10, 0)
+    rng, learner = np.random.default_rng(0), cartpole.new_dqn(dqn.DQFD, 0, demos=demos)
     online, target = (
         learner.start.parameters() + rng.normal(0, 0.1, learner.start.parameters().shape) for _ in range(2)
     )
