@@ -209,11 +209,11 @@ def _draw_crop_trade_off(sheet: Sheet, results: Results) -> None:
         row | {"defended": results.rows(target=row["target"], omega=row["omega"], metric="return")[0]["mean"]}
         for row in results.rows(study="crop", metric="agreement")
     ]
-    note = "A point for each Ω. A good defence would lie at the lower right; a guess agrees half the time."
+    note = "The best copy at each Ω. A good defence would lie at the lower right; a guess agrees half the time."
     axes = sheet.axes(
         "What CRoP hides, against what it keeps",
         "The defended agent's return",
-        "The best copy's agreement (share of states)",
+        "Agreement (share of states)",
         note,
     )
     rows.sort(key=lambda row: -row["omega"])
