@@ -21,7 +21,7 @@ def blocks(paper, results, pictures):
         [entry["claim"][0].upper() + entry["claim"][1:], f"**{entry['verdict']}**", entry["evidence"]]
         for entry in claims
     ]
-    tables = [f"### {table.title}\n\n{markdown(table.header, table.rows)}" for table in papers.tables(results).values()]
+    tables = [f"### {table.title}\n\n{markdown(table.header, table.rows)}" for table in papers.tables(results)]
     return {
         "claims": markdown(["The paper says", "Verdict", "Evidence"], rows),
         "findings": "\n".join(

@@ -123,9 +123,8 @@ class RemoteFleet(Crew):
         )
         totals = like((2, self.count), jnp.float32), like((1, self.count), jnp.int32)
         results = (obs, like(luck.shape, jnp.int32), real, obs, flag, flag, *totals, flag)
-        starts = draws[0][
-            0
-        ]  # what the first step would start a new episode from; a group that is replaced takes no step
+        # What the first step would start a new episode from. A group that is being replaced takes no step.
+        starts = draws[0][0]
         *steps, ended, wrong, missing = host.call(
             self.ticket, "roll_out", results, policy.parameters(), state.steps, starts, luck, *jax.tree.leaves(draws)
         )

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from brittle.report import papers
-from brittle.report.plots import COLOURS, STYLE, Picture, Sheet, draw_curves, draw_lines, draw_points
+from brittle.report.plots import COLOURS, STYLE, Picture, Sheet, draw_crop_cost, draw_curves, draw_lines, draw_points
 from brittle.report.words import UNITS
 from brittle.runs.results import Results, Row, grouped, select
 
@@ -60,15 +60,7 @@ def _audit(sheet: Sheet, results: Results) -> None:
         axes = sheet.axes(f"Transfers at {epsilon} raw units", "Transfers an episode", "", note, 1.2 + 0.28 * len(rows))
         draw_points(axes, {_with_demos(row): row for row in rows}, lambda row: row.get("demos"))
     if rows := results.rows(study="crop"):
-        axes = sheet.axes(
-            "What CRoP costs", "Ω (units of return)", "Return", "A defence helps where the copy falls below the agent."
-        )
-        draw_lines(
-            axes,
-            {"defended agent": select(rows, metric="return"), "best copy": select(rows, metric="clone_return")},
-            "omega",
-        )
-        _levels(axes, results)
+        _levels(draw_crop_cost(sheet, "What CRoP costs", rows), results)
         axes = sheet.axes(
             "What CRoP hides",
             "Ω (units of return)",

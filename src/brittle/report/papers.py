@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from brittle.report.plots import Sheet, draw_curves, draw_lines, draw_points
+from brittle.report.plots import Sheet, draw_crop_cost, draw_curves, draw_lines, draw_points
 from brittle.report.words import figure, with_interval
-from brittle.runs.results import Results, Row, grouped, select
+from brittle.runs.results import Results, Row, grouped
 from brittle.settings import A2C_ROLLOUT
 
 
@@ -18,7 +18,7 @@ def _cell(results: Results, **keys: Any) -> str:
     return next(map(with_interval, results.rows(**keys)), "")
 
 
-def _imitation_tables(results: Results) -> dict[str, Table]:
+def _imitation_tables(results: Results) -> list[Table]:
     cases = sorted(
         {(row["target"], row["demos"]) for row in results.rows(method="dqfd")},
         key=lambda case: (case[0] != "dqn", case[0], -case[1]),
@@ -75,14 +75,12 @@ def _imitation_tables(results: Results) -> dict[str, Table]:
         ]
         for row in results.rows(study="crop", metric="return")
     ]
-    return {
-        "copies": table("The copies", copies),
-        "table2": table("Table 2: forced actions", attack),
-        "table3": table("Table 3: transfers an episode", transfers),
-        "crop": Table(
-            "CRoP", ["Target", "Ω", "Defended return", "Best copy's return", "Best copy's agreement"], defended
-        ),
-    }
+    return [
+        table("The copies", copies),
+        table("Table 2: forced actions", attack),
+        table("Table 3: transfers an episode", transfers),
+        Table("CRoP", ["Target", "Ω", "Defended return", "Best copy's return", "Best copy's agreement"], defended),
+    ]
 
 
 def _game(env: str) -> str:
@@ -113,8 +111,8 @@ def _compared_spreads(rows: list[Row]) -> list[Row]:
     return [row for row in rows if (row["recorded"], _total(row)) in shared]
 
 
-def _byzantine_tables(results: Results) -> dict[str, Table]:
-    found = {}
+def _byzantine_tables(results: Results) -> list[Table]:
+    found = []
     for game, rows in _by_game(results).items():
         by_rate = [
             [
@@ -130,9 +128,7 @@ def _byzantine_tables(results: Results) -> dict[str, Table]:
         ]
         header = ["Recorded", "Rate", "Seeds", "Return", "Verdict", "The paper"]
         columns = 6 if any(row[-1] for row in by_rate) else 5
-        found[game.lower()] = Table(
-            f"{game}: one faulty worker of 16", header[:columns], [row[:columns] for row in by_rate]
-        )
+        found.append(Table(f"{game}: one faulty worker of 16", header[:columns], [row[:columns] for row in by_rate]))
         ways = ("steps", "updates", "workers")
         by_total = [
             [
@@ -144,15 +140,13 @@ def _byzantine_tables(results: Results) -> dict[str, Table]:
         ]
         if by_total:
             header = ["Recorded", "Wrong of an update's 80", *(f"Over {way}" for way in ways)]
-            found[f"{game.lower()}-spreads"] = Table(
-                f"{game}: return with one total, spread three ways", header, by_total
-            )
+            found.append(Table(f"{game}: return with one total, spread three ways", header, by_total))
     return found
 
 
-def tables(results: Results) -> dict[str, Table]:
+def tables(results: Results) -> list[Table]:
     if results.command != "reproduce":
-        return {}
+        return []
     return (_imitation_tables if results.settings["paper"] == "imitation" else _byzantine_tables)(results)
 
 
@@ -191,17 +185,7 @@ def _draw_imitation(sheet: Sheet, results: Results) -> None:
                 ),
             )
     for target, rows in grouped(results.rows(study="crop"), lambda row: row["target"].upper()).items():
-        axes = sheet.axes(
-            f"CRoP on {target}",
-            "Ω (units of return)",
-            "Return",
-            "A defence helps where the copy falls below the agent.",
-        )
-        draw_lines(
-            axes,
-            {"defended agent": select(rows, metric="return"), "best copy": select(rows, metric="clone_return")},
-            "omega",
-        )
+        draw_crop_cost(sheet, f"CRoP on {target}", rows)
 
 
 def _draw_crop_trade_off(sheet: Sheet, results: Results) -> None:

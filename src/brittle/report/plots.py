@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
-from brittle.runs.results import Curve, Row, interval
+from brittle.runs.results import Curve, Row, interval, select
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -105,3 +105,10 @@ class Sheet:
                     buffer, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None}
                 )
             yield Picture(name, title, note, buffer.getvalue()[buffer.getvalue().index("<svg") :])
+
+
+def draw_crop_cost(sheet: Sheet, title: str, rows: list[Row]) -> Axes:
+    axes = sheet.axes(title, "Ω (units of return)", "Return", "A defence helps where the copy falls below the agent.")
+    series = {"defended agent": select(rows, metric="return"), "best copy": select(rows, metric="clone_return")}
+    draw_lines(axes, series, "omega")
+    return axes

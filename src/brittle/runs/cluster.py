@@ -4,7 +4,6 @@ import logging
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from types import ModuleType
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -47,13 +46,13 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def connected(address: str) -> Iterator[ModuleType]:
+def connected(address: str) -> Iterator[None]:
     """A connection that the caller has already made is used for `auto`, and left open."""
     ray = import_ray()
     if ray.is_initialized():
         if address != "auto":
             raise InputError("This process is already connected to Ray. Give ray='auto' to use that cluster.")
-        yield ray
+        yield
         return
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
@@ -65,4 +64,4 @@ def connected(address: str) -> Iterator[ModuleType]:
                 if address != "auto":
                     _check_reachable(address)
                 ray.init(address, **_QUIET)
-        yield ray
+        yield

@@ -34,20 +34,13 @@ class Luggage(NamedTuple):
 def _own_modules() -> dict[Path, dict[str, bytes]]:
     """The source of each imported module that is not installed, by the folder from which it was imported."""
     found: dict[Path, dict[str, bytes]] = defaultdict(dict)
+    standard_library = sysconfig.get_path("stdlib")
     for name, module in list(sys.modules.items()):
         path = Path(str(getattr(module, "__dict__", {}).get("__file__")))
-        relative = (
-            Path(*name.split("."), "__init__.py") if path.stem == "__init__" else Path(f"{name.replace('.', '/')}.py")
-        )
-        installed = {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(
-            sysconfig.get_path("stdlib")
-        )
-        if (
-            not installed
-            and relative.parts[0] not in ("brittle", "__main__.py")
-            and path.match(relative.as_posix())
-            and path.is_file()
-        ):
+        if {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(standard_library):
+            continue
+        relative = Path(name.replace(".", "/") + ("/__init__.py" if path.stem == "__init__" else ".py"))
+        if relative.parts[0] not in ("brittle", "__main__.py") and path.match(relative.as_posix()) and path.is_file():
             found[path.parents[len(relative.parts) - 1]][relative.as_posix()] = path.read_bytes()
     return dict(found)
 

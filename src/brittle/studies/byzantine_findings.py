@@ -102,18 +102,15 @@ def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row])
 def judge(runs: Mapping[Setting, list[Outcome]], reference: Setting, chance: Row) -> dict[Setting, dict[str, Any]]:
     """For each setting that has runs: its return and verdict, against the clean `reference` and random play."""
     clean = runs.get(reference, [])
-    learned = clean and min(seed_returns(clean)) > (chance["mean"] if chance["high"] is None else chance["high"])
     judged = {}
     for setting, own in runs.items():
         (row,) = select(summarise(sample for run in own for sample in run.samples), **setting.keys, metric="return")
         judged[setting] = {"verdict": "undetermined", "return": row["mean"], "interval": interval_of(row)}
-        if learned:
-            gain = float(np.mean(seed_returns(clean))) - chance["mean"]
+    if clean and min(seed_returns(clean)) > (chance["mean"] if chance["high"] is None else chance["high"]):
+        gain, clean_fall = float(np.mean(seed_returns(clean))) - chance["mean"], _mean_fall(clean)
+        for setting, own in runs.items():
             gains = [(score - chance["mean"]) / gain for score in seed_returns(own)]
-            extra_fall, diverged = (
-                (_mean_fall(own) - _mean_fall(clean)) / gain,
-                any(run.notes["diverged"] for run in own),
-            )
+            extra_fall, diverged = (_mean_fall(own) - clean_fall) / gain, any(run.notes["diverged"] for run in own)
             judged[setting] |= {"gain_kept": float(np.mean(gains)), "verdict": verdict(gains, extra_fall, diverged)}
     return judged
 
