@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import brittle
+from brittle.report import figures, papers
 from brittle.runs.jobs import Outcome
-from brittle.runs.results import Curve, summarise
+from brittle.runs.results import Curve, Results, summarise
 from brittle.studies.papers import byzantine, byzantine_claims, imitation_claims
 from brittle.studies.papers.claims import SMOKE
 from brittle.studies.papers.imitation import TARGETS, published
@@ -61,20 +62,44 @@ def test_each_spread_has_its_total():
             assert [way.faulty * way.dose.rate * 5 for way in ways.values()] == pytest.approx([total] * 3)
 
 
-def judged_fleet(game, score, seeds):
-    """The verdicts, where a setting's every episode returns `score(setting)` plus a little for the seed."""
+def fleet_results(game, score, seeds):
+    """Where a setting's every episode returns `score(setting)`, plus the seed's number."""
     env, chance = {"env": byzantine.ENVS[game]}, Outcome()
     chance.measure({"study": "clean", **env}, 0, random_return=[0, 0])
     outcomes = {f"{game}-random-play": chance}
     for setting in byzantine.tried("compact", game, [game]):
-        for run in range(seeds):
+        for run in reversed(range(seeds)):  # files are not listed in the order of their seeds
             outcome = outcomes.setdefault(f"{game}-{setting.name}-run{run}", Outcome(notes={"diverged": False}))
             outcome.measure({"study": "byzantine", **env, **setting.keys}, run, return_=[score(setting) + run] * 2)
     rows = summarise(sample for outcome in outcomes.values() for sample in outcome.samples)
-    return {
-        name: finding.details["verdict"]
-        for name, finding in byzantine_claims.findings("compact", outcomes, rows).items()
-    }
+    findings = byzantine_claims.findings("compact", outcomes, rows)
+    return Results(
+        command="reproduce", settings={"paper": "byzantine"}, versions={}, findings=findings, measurements=rows
+    )
+
+
+def judged_fleet(game, score, seeds):
+    return {name: finding.details["verdict"] for name, finding in fleet_results(game, score, seeds).findings.items()}
+
+
+def test_few_seeds_are_shown_one_by_one():
+    def score(setting):
+        return 24.5 if setting.dose.rate else 99.5
+
+    def shown(results):
+        (table,), (picture, *_) = papers.tables(results), figures.draw(results)
+        return dict(zip(table.header, table.rows[1], strict=True)).get("By seed"), "single seeds" in picture.note
+
+    results = fleet_results("pong", score, 2)
+    assert results.findings["claim:pong-executed-0.2"].details["evidence"] == (
+        "The verdict is failed, with 25% of the clean gain. "
+        "By seed, the return is 24.5 / 25.5, against 99.5 / 100 without faults."
+    )
+    assert shown(results) == ("24.5 / 25.5", True)
+    assert shown(fleet_results("pong", score, 4)) == (None, False)
+    for row in results.measurements:
+        row.pop("by_seed", None)  # as release 0.2.0 stored them
+    assert shown(results) == (None, False)
 
 
 def test_byzantine_claims_follow_the_runs():

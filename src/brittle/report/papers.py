@@ -1,17 +1,25 @@
 """The tables and figures of `brittle reproduce`, each drawn from the results alone."""
 
+from itertools import compress
 from typing import Any, NamedTuple
 
 from brittle.report.plots import Sheet, draw_crop_cost, draw_curves, draw_lines, draw_points
-from brittle.report.words import figure, with_interval
+from brittle.report.words import figure, listed, with_interval
 from brittle.runs.results import Results, Row, grouped
 from brittle.settings import A2C_ROLLOUT
+
+_FEW_SEEDS = 3
 
 
 class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+
+    def without_empty_columns(self) -> "Table":
+        filled = [any(column) for column in zip(*self.rows, strict=True)]
+        header, *rows = (list(compress(cells, filled)) for cells in (self.header, *self.rows))
+        return Table(self.title, header, rows)
 
 
 def _cell(results: Results, **keys: Any) -> str:
@@ -106,6 +114,11 @@ def _by_game(results: Results) -> dict[str, list[Row]]:
     return grouped(rows, lambda row: _game(row["env"]))
 
 
+def _shows_each_seed(rows: list[Row]) -> bool:
+    """With few seeds, an interval can be wider than the game's scores, and a mean can hide a run that collapsed."""
+    return all(0 < len(row.get("by_seed", ())) <= _FEW_SEEDS for row in rows)
+
+
 def _compared_spreads(rows: list[Row]) -> list[Row]:
     shared = {(row["recorded"], _total(row)) for row in rows if _spread(row) != "steps"}
     return [row for row in rows if (row["recorded"], _total(row)) in shared]
@@ -120,15 +133,15 @@ def _byzantine_tables(results: Results) -> list[Table]:
                 f"{row['rate']:g}",
                 str(row["runs"]),
                 with_interval(row),
+                listed(row["by_seed"]) if _shows_each_seed(rows) else "",
                 row.get("verdict", ""),
                 row.get("published", ""),
             ]
             for row in rows
             if _spread(row) == "steps" and (row["rate"] or row["recorded"] == "executed")
         ]
-        header = ["Recorded", "Rate", "Seeds", "Return", "Verdict", "The paper"]
-        columns = 6 if any(row[-1] for row in by_rate) else 5
-        found.append(Table(f"{game}: one faulty worker of 16", header[:columns], [row[:columns] for row in by_rate]))
+        header = ["Recorded", "Rate", "Seeds", "Return", "By seed", "Verdict", "The paper"]
+        found.append(Table(f"{game}: one faulty worker of 16", header, by_rate).without_empty_columns())
         ways = ("steps", "updates", "workers")
         by_total = [
             [
@@ -209,17 +222,16 @@ def _draw_byzantine(sheet: Sheet, results: Results) -> None:
         (curve for curve in results.curves if curve.metric == "healthy_return"), key=lambda curve: curve.keys["rate"]
     )
     for game, rows in _by_game(results).items():
-        even = [row for row in rows if _spread(row) == "steps"]
+        even, each_seed = [row for row in rows if _spread(row) == "steps"], _shows_each_seed(rows)
         axes = sheet.axes(
             f"{game} by fault rate",
             "Fault rate (share of one worker's steps)",
             "Return",
-            "The trained policy, in a healthy environment.",
+            "The trained policy, in a healthy environment." + (" Hollow marks are single seeds." if each_seed else ""),
         )
         modes = {row["recorded"] for row in even if row["rate"]} or {"executed"}  # the clean runs stand in each mode
-        draw_lines(
-            axes, grouped((row for row in even if row["recorded"] in modes), lambda row: row["recorded"]), "rate"
-        )
+        by_mode = grouped((row for row in even if row["recorded"] in modes), lambda row: row["recorded"])
+        draw_lines(axes, by_mode, "rate", each_seed=each_seed)
         curves = [curve for curve in healthy if _game(curve.keys["env"]) == game and _spread(curve.keys) == "steps"]
         for mode in sorted(modes):
             own = [curve for curve in curves if curve.keys["recorded"] == mode]
@@ -227,10 +239,10 @@ def _draw_byzantine(sheet: Sheet, results: Results) -> None:
                 f"Learning {game}, {mode}",
                 "Steps of the whole fleet",
                 "Return in training",
-                "The healthy workers' own episodes.",
+                "The healthy workers' own episodes." + (" A line a seed." if each_seed else ""),
                 4.2,
             )
-            draw_curves(axes, grouped(own, lambda curve: f"rate {curve.keys['rate']:g}"))
+            draw_curves(axes, grouped(own, lambda curve: f"rate {curve.keys['rate']:g}"), each_seed=each_seed)
         for mode, spread in grouped(_compared_spreads(rows), lambda row: row["recorded"]).items():
             axes = sheet.axes(
                 f"Spreads on {game}, {mode}", "Return", "", "Wrong actions an update, and what they are spread over."

@@ -41,13 +41,19 @@ def _bounds(rows: list[Row]) -> tuple[np.ndarray, ...]:
     )
 
 
-def draw_lines(axes: Axes, series: dict[str, list[Row]], x: str, *, logarithmic: bool = True) -> None:
+def draw_lines(
+    axes: Axes, series: dict[str, list[Row]], x: str, *, logarithmic: bool = True, each_seed: bool = False
+) -> None:
     for (name, rows), colour, marker in zip(series.items(), itertools.cycle(COLOURS), itertools.cycle(_MARKERS)):
         rows = sorted(rows, key=lambda row: row[x])
         xs, (mean, low, high) = [row[x] for row in rows], _bounds(rows)
         axes.plot(xs, mean, color=colour, marker=marker, markersize=4, label=name)
-        axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
-        axes.vlines(xs, low, high, color=colour, alpha=0.5, linewidth=1)
+        if each_seed:
+            seeds = np.array([(row[x], value) for row in rows for value in row["by_seed"]])
+            axes.plot(*seeds.T, color=colour, marker=marker, markerfacecolor="none", linestyle="none")
+        else:
+            axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
+            axes.vlines(xs, low, high, color=colour, alpha=0.5, linewidth=1)
     xs = [row[x] for rows in series.values() for row in rows]
     if logarithmic and (positive := [value for value in xs if value > 0]):
         if min(xs) > 0:
@@ -71,11 +77,16 @@ def draw_points(axes: Axes, rows: dict[str, Row], highlighted: Callable[[Row], o
     axes.grid(axis="y", alpha=0.25)
 
 
-def draw_curves(axes: Axes, series: dict[str, list[Curve]]) -> None:
+def draw_curves(axes: Axes, series: dict[str, list[Curve]], *, each_seed: bool = False) -> None:
     for (name, curves), colour, marker in zip(series.items(), itertools.cycle(COLOURS), itertools.cycle(_MARKERS)):
+        style: Any = {"color": colour, "marker": marker, "markersize": 4, "markevery": 0.15}
+        if each_seed:
+            for index, curve in enumerate(curves):
+                axes.plot(curve.steps, curve.values, linewidth=1, label=None if index else name, **style)
+            continue
         steps = np.unique(np.concatenate([curve.steps for curve in curves]))
         table = np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
-        axes.plot(steps, table.mean(0), color=colour, marker=marker, markersize=4, markevery=0.15, label=name)
+        axes.plot(steps, table.mean(0), label=name, **style)
         if len(curves) > 1:
             low, high = np.array([interval(column[:, None])[1:] for column in table.T], float).T
             axes.fill_between(

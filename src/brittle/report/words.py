@@ -1,6 +1,6 @@
 """Numbers and names, as sentences show them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 UNITS = {"raw": "raw observation units", "spread": "feature spreads", "bounds": "times the given feature bounds"}
@@ -9,6 +9,10 @@ UNITS = {"raw": "raw observation units", "spread": "feature spreads", "bounds": 
 def figure(value: float) -> str:
     """About three significant digits, and no exponent for large numbers."""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value + 0.0:.3g}"
+
+
+def listed(values: Iterable[float]) -> str:
+    return " / ".join(map(figure, values))  # commas mark thousands
 
 
 def plural(count: float, noun: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from brittle.report.words import figure, plural, with_interval
+from brittle.report.words import listed, with_interval
 from brittle.runs.jobs import Outcome, outcomes_within
 from brittle.runs.results import Finding, Row, select
 from brittle.studies.byzantine import Setting
@@ -35,8 +35,8 @@ class Game(NamedTuple):
     runs: dict[Setting, dict[int, Outcome]]  # whichever have finished, by training seed
     judged: dict[Setting, dict[str, Any]]
 
-    def returns(self, setting: Setting, seeds: list[int]) -> list[float]:
-        return seed_returns([self.runs[setting][seed] for seed in seeds])
+    def returns(self, setting: Setting, seeds: list[int] | None = None) -> list[float]:
+        return seed_returns([self.runs[setting][seed] for seed in seeds or sorted(self.runs[setting])])
 
 
 def _game(name: str, preset: str, outcomes: Mapping[str, Outcome], rows: list[Row]) -> Game:
@@ -48,8 +48,8 @@ def _game(name: str, preset: str, outcomes: Mapping[str, Outcome], rows: list[Ro
         setting: by_name[setting.name] for setting in tried(preset, name, pieces(preset)) if setting.name in by_name
     }
     chance = select(rows, env=ENVS[name], metric="random_return")
-    listed = {setting: list(own.values()) for setting, own in runs.items()}
-    return Game(name, runs, judge(listed, CLEAN[0], chance[0]) if chance else {})
+    unnumbered = {setting: list(own.values()) for setting, own in runs.items()}
+    return Game(name, runs, judge(unnumbered, CLEAN[0], chance[0]) if chance else {})
 
 
 def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str, ...]) -> Finding:
@@ -60,8 +60,8 @@ def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str,
         return claim(text, None, "The clean runs learned nothing to judge it by.")
     seeds = min(len(game.runs[setting]), len(game.runs[CLEAN[0]]))
     evidence = (
-        f"The verdict is {entry['verdict']}: a return of {figure(entry['return'])}, against "
-        f"{figure(game.judged[CLEAN[0]]['return'])} without faults, over {plural(seeds, 'seed')}."
+        f"The verdict is {entry['verdict']}, with {entry['gain_kept']:.0%} of the clean gain. By seed, the return is "
+        f"{listed(game.returns(setting))}, against {listed(game.returns(CLEAN[0]))} without faults."
     )
     if seeds < _FEWEST_SEEDS:
         leaning = "agrees" if entry["verdict"] in agreeing else "disagrees"
@@ -101,12 +101,12 @@ def _share_claim(game: Game, mode: str) -> Finding:
 
 
 def findings(preset: str, outcomes: Mapping[str, Outcome], rows: list[Row]) -> dict[str, Finding]:
-    """Also writes each setting's verdict, and the paper's, into its `return` row."""
+    """Also writes each setting's verdict, the paper's, and each seed's return into its `return` row."""
     games = {name: _game(name, preset, outcomes, rows) for name in ENVS}
     for game in games.values():
         for setting, entry in game.judged.items():
             (row,) = select(rows, env=ENVS[game.name], **setting.keys, metric="return")
-            row["verdict"] = entry["verdict"]
+            row |= {"verdict": entry["verdict"], "by_seed": game.returns(setting)}
             if (said := _PUBLISHED.get((game.name, setting.dose.rate))) and setting == at_rate(
                 setting.dose.rate, row["recorded"]
             ):
