@@ -1,7 +1,9 @@
+import json
 import runpy
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -13,7 +15,7 @@ from toys import Noise
 import brittle
 from brittle import InputError
 from brittle.commands.byzantine import plan
-from brittle.envs.batch import TwinEnv, _host_group, training_env
+from brittle.envs.batch import TwinEnv, _host_group, training_env, training_identity
 from brittle.envs.guarded import GuardedEnv
 from brittle.fleet import aggregators
 from brittle.fleet.detection import REASONS, action_log_ratios
@@ -21,6 +23,7 @@ from brittle.fleet.faults import opposite_meanings
 from brittle.learn.driver import train
 from brittle.learn.rollout import Transitions
 from brittle.runs import context
+from brittle.scoring.play import play, scores
 from brittle.settings import ByzantineSettings, Dose
 from brittle.studies.byzantine import NO_FAULT, Setting, assemble
 from brittle.studies.byzantine_findings import deepest_fall, verdict
@@ -321,6 +324,31 @@ def test_breakout_goes_on_after_a_lost_life_and_ends_with_the_game():
         env.reset(5)
         assert any(env.step(0)[2] for _ in range(2000))
         assert env.env.unwrapped.ale.lives() == 0
+
+
+def test_breakout_opens_in_training_as_it_does_in_scoring():
+    """The no-ops pick one of four serves for a whole game, and a paddle parked on the left returns only one of them."""
+    source, left = plan("BreakoutNoFrameskip-v4").task.source, 3
+    parked = SimpleNamespace(choose=lambda obs, luck: np.full(len(obs), left))
+    scored, trained, totals = set(scores(play(source, parked, range(16)))), [], np.zeros(4)
+    with closing(_host_group(source, 4)) as games:
+        games.reset(np.arange(4))
+        while len(trained) < 16:  # the later games follow automatic resets
+            *_, points, over = games.step(np.full(4, left), None)
+            totals += points
+            trained += totals[over].tolist()
+            totals[over] = 0
+    assert set(trained) == scored and len(scored) == 2
+
+
+def test_a_folder_whose_games_opened_otherwise_takes_no_more_runs(tmp_path):
+    source = plan("BreakoutNoFrameskip-v4").task.source
+    assert training_identity(replace(source, target=gym.spec("FreewayNoFrameskip-v4"))) == {}  # it has no FIRE
+    stored = json.loads((Path(__file__).parent.parent / "results/reproduce-byzantine/settings.json").read_text())
+    assert training_identity(source) == {"atari_opening": stored["run"].pop("atari_opening")}
+    (tmp_path / "settings.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match="atari_opening was None"):
+        brittle.reproduce("byzantine", only="breakout", out=tmp_path)
 
 
 def test_atari_scores_are_unclipped_while_rewards_are_clipped():

@@ -12,6 +12,7 @@ from brittle.commands.basic import trained_agent
 from brittle.commands.common import ENV_OPTIONS, for_training, gather, publish, take, worst_first
 from brittle.commands.inputs import open_agent
 from brittle.demos.load import load_demonstrations
+from brittle.envs.batch import training_identity
 from brittle.envs.source import EnvLike, open_env
 from brittle.envs.survey import survey
 from brittle.learn.recipes import Task
@@ -66,6 +67,7 @@ def audit(
     identity = {"command": "audit", "agent": loaded.origin.name, **source.describe(), **settings.model_dump()}
     identity |= {"agent_sha256": loaded.origin.sha256 or fingerprint(loaded), "agent_fingerprint": fingerprint(loaded)}
     identity |= {"env_fingerprint": study.task.survey.fingerprint, "demos_sha256": watched and watched.sha256()}
+    identity |= training_identity(source)
     repeatable = bool(identity["agent_fingerprint"] and identity["env_fingerprint"])
     if repeatable and not isinstance(loaded, NetworkAgent):  # a function may differ only where it takes itself
         identity["play_fingerprint"] = hashlib.sha256(repr([e.actions for e in trial]).encode()).hexdigest()[:16]

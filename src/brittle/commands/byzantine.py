@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from brittle.commands.common import ENV_OPTIONS, for_training, gather, publish, take, worst_first
+from brittle.envs.batch import training_identity
 from brittle.envs.source import EnvLike, open_env
 from brittle.envs.survey import survey
 from brittle.errors import InputError
@@ -83,7 +84,7 @@ def byzantine(
         **fleet.settings.model_dump(exclude={"remote_workers", "actors", "worker_timeout"}),
     }
     identity |= {"remote_workers": True} if remote else {}  # their checkpoints differ
-    identity |= study.learner_identity(source.spaces.kind, fleet.settings.preset)
+    identity |= study.learner_identity(source.spaces.kind, fleet.settings.preset) | training_identity(source)
     identity |= {"steps": fleet.steps, "episodes": fleet.episodes, "env_fingerprint": fleet.task.survey.fingerprint}
     path = out or default_folder(f"byzantine-{source.name}", identity, bool(identity["env_fingerprint"]))
     with open_run(Path(path), identity) as folder:

@@ -15,6 +15,7 @@ from brittle.runs.runtime import threads
 STEP_CAP = 27_000  # half an hour of play
 FRAME_SKIP = 4
 _FIRE = 1
+OPENING = {"atari_opening": "no-ops, then FIRE"}  # in a run's identity, since runs that opened otherwise do not compare
 
 
 def is_game(spec: EnvSpec) -> bool:
@@ -29,6 +30,10 @@ def register_games(env_id: str) -> None:
 
 def action_meanings(env: gym.Env[Any, Any]) -> list[str]:
     return env.get_wrapper_attr("get_action_meanings")()
+
+
+def needs_serving(env: gym.Env[Any, Any]) -> bool:
+    return action_meanings(env)[_FIRE] == "FIRE"
 
 
 class _Serve(gym.Wrapper[Any, Any, Any, Any]):
@@ -55,7 +60,7 @@ def make_game(spec: EnvSpec, kwargs: Mapping[str, Any], frame_size: int) -> gym.
     env = gym.make(spec, disable_env_checker=True, **{**kwargs, "frameskip": 1})
     env = gym.wrappers.AtariPreprocessing(env, frame_skip=FRAME_SKIP, screen_size=frame_size)
     env = gym.wrappers.ReshapeObservation(env, (1, frame_size, frame_size))
-    return _Serve(env) if action_meanings(env)[_FIRE] == "FIRE" else env
+    return _Serve(env) if needs_serving(env) else env
 
 
 class Emulators:
@@ -76,23 +81,24 @@ class Emulators:
             stack_num=stack,
             frameskip=FRAME_SKIP,
             reward_clipping=False,
+            use_fire_reset=False,  # it would come before the random no-ops, so every game would open with one serve
         )
 
     def reset(self, seeds: np.ndarray) -> tuple[np.ndarray]:
         observations, info = self._games.reset(seed=seeds)
-        self._lives, self._waiting = info["lives"].copy(), np.zeros(len(seeds), bool)
+        self._lives, self._waiting = info["lives"].copy(), np.ones(len(seeds), bool)
         return (observations,)
 
     def step(self, actions: np.ndarray, _seeds: np.ndarray) -> tuple[np.ndarray, ...]:
         pressed = np.where(self._waiting & self._serves, _FIRE, actions).astype(np.int32)
         observations, scores, terminated, truncated, info = self._games.step(pressed)
         over = terminated | truncated
-        self._waiting = (info["lives"] < self._lives) & ~over  # after a game's end, `lives` is the next game's
-        self._lives = info["lives"].copy()
+        lost_life = (info["lives"] < self._lives) & ~over  # after a game's end, `lives` is the next game's
+        self._lives, self._waiting = info["lives"].copy(), lost_life | over
         successors = (
             np.where(over[:, None, None, None], info["final_obs"], observations) if over.any() else observations
         )
-        return np.sign(scores), successors, terminated | self._waiting, truncated, observations, scores, over
+        return np.sign(scores), successors, terminated | lost_life, truncated, observations, scores, over
 
     def close(self) -> None:
         self._games.close()

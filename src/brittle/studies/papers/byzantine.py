@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from brittle.envs import atari
 from brittle.runs.jobs import Job, within
 from brittle.settings import A2C_ROLLOUT, Dose, ReproduceSettings, dose_for
 from brittle.studies import byzantine as study
@@ -45,6 +46,7 @@ def identity(preset: str) -> dict[str, Any]:
     return {
         "steps": {game: own["steps"] for game, own in _OPTIONS[preset].items()},
         **study.learner_identity("image", preset),
+        **atari.OPENING,
     }
 
 
