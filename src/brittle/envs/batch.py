@@ -185,7 +185,7 @@ def training_identity(source: EnvSource) -> dict[str, str]:
 def _host_group(source: EnvSource, count: int) -> _GymnasiumGroup | atari.Emulators:
     if not _is_stock_game(source):
         return _GymnasiumGroup(source, count)
-    assert isinstance(source.target, EnvSpec)
+    assert isinstance(source.target, EnvSpec) and source.frame_size
     serves = _needs_serving(source)
     return atari.Emulators(
         source.target, count, size=source.frame_size, stack=source.frame_stack, step_cap=source.step_cap, serves=serves
