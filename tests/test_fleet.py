@@ -3,7 +3,6 @@ import runpy
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium as gym
 import jax
@@ -23,7 +22,6 @@ from brittle.fleet.faults import opposite_meanings
 from brittle.learn.driver import train
 from brittle.learn.rollout import Transitions
 from brittle.runs import context
-from brittle.scoring.play import play, scores
 from brittle.settings import ByzantineSettings, Dose
 from brittle.studies.byzantine import NO_FAULT, Setting, assemble
 from brittle.studies.byzantine_findings import deepest_fall, verdict
@@ -326,19 +324,22 @@ def test_breakout_goes_on_after_a_lost_life_and_ends_with_the_game():
         assert env.env.unwrapped.ale.lives() == 0
 
 
-def test_breakout_opens_in_training_as_it_does_in_scoring():
-    """The no-ops pick one of four serves for a whole game, and a paddle parked on the left returns only one of them."""
-    source, left = plan("BreakoutNoFrameskip-v4").task.source, 3
-    parked = SimpleNamespace(choose=lambda obs, luck: np.full(len(obs), left))
-    scored, trained, totals = set(scores(play(source, parked, range(16)))), [], np.zeros(4)
-    with closing(_host_group(source, 4)) as games:
-        games.reset(np.arange(4))
-        while len(trained) < 16:  # the later games follow automatic resets
-            *_, points, over = games.step(np.full(4, left), None)
-            totals += points
-            trained += totals[over].tolist()
-            totals[over] = 0
-    assert set(trained) == scored and len(scored) == 2
+def test_breakout_opens_in_training_exactly_as_it_does_in_scoring():
+    """The no-ops pick one of four serves. An agent can fail on any opening that it has not seen, frame for frame."""
+    source, actions = plan("BreakoutNoFrameskip-v4", max_steps=20).task.source, [2, 3, 3, 0, 2, 2]
+    with closing(source.make()) as env:
+        scored = {
+            np.array([env.reset(seed=None if game else 0)[0], *(env.step(action)[0] for action in actions)]).tobytes()
+            for game in range(40)
+        }
+    trained = set()
+    with closing(_host_group(source, 2)) as games:
+        games.reset(np.arange(2))
+        for _ in range(20):  # all but the first follow automatic resets
+            steps = [games.step(np.full(2, action), None) for action in [0, *actions, *[0] * 13]]
+            assert steps[-1][6].all() and all(np.array_equal(step[1], step[4]) for step in steps[:-1])
+            trained |= {opening.tobytes() for opening in np.stack([step[4] for step in steps[:7]], 1)}
+    assert trained == scored and len(scored) == 4
 
 
 def test_a_folder_whose_games_opened_otherwise_takes_no_more_runs(tmp_path):

@@ -87,7 +87,13 @@ class Emulators:
     def reset(self, seeds: np.ndarray) -> tuple[np.ndarray]:
         observations, info = self._games.reset(seed=seeds)
         self._lives, self._waiting = info["lives"].copy(), np.ones(len(seeds), bool)
+        self._steps = np.zeros(len(seeds), int)
         return (observations,)
+
+    def _from_the_serve(self, stacks: np.ndarray) -> np.ndarray:
+        """With the frame from before a game's first FIRE blank, since a scored game starts after that."""
+        first_frame = np.arange(stacks.shape[1])[::-1] == self._steps[:, None]
+        return stacks * ~first_frame[:, :, None, None] if self._serves and first_frame.any() else stacks
 
     def step(self, actions: np.ndarray, _seeds: np.ndarray) -> tuple[np.ndarray, ...]:
         pressed = np.where(self._waiting & self._serves, _FIRE, actions).astype(np.int32)
@@ -95,9 +101,14 @@ class Emulators:
         over = terminated | truncated
         lost_life = (info["lives"] < self._lives) & ~over  # after a game's end, `lives` is the next game's
         self._lives, self._waiting = info["lives"].copy(), lost_life | over
-        successors = (
-            np.where(over[:, None, None, None], info["final_obs"], observations) if over.any() else observations
-        )
+        self._steps += 1
+        if over.any():
+            ended = over[:, None, None, None]
+            successors = self._from_the_serve(np.where(ended, info["final_obs"], observations))
+            observations = np.where(ended, observations, successors)
+            self._steps[over] = 0
+        else:
+            successors = observations = self._from_the_serve(observations)
         return np.sign(scores), successors, terminated | lost_life, truncated, observations, scores, over
 
     def close(self) -> None:
