@@ -172,23 +172,22 @@ def _is_stock_game(source: EnvSource) -> bool:
     return bool(source.frame_size) and not source.wrappers and not source.kwargs
 
 
-def _needs_serving(source: EnvSource) -> bool:
-    with closing(source.make()) as game:
-        return atari.needs_serving(game)
-
-
 def training_identity(source: EnvSource) -> dict[str, str]:
     """What must not differ between the runs of a folder, beside the source's description."""
-    return atari.OPENING if _is_stock_game(source) and _needs_serving(source) else {}
+    return atari.OPENING if _is_stock_game(source) and source.needs_serving else {}
 
 
 def _host_group(source: EnvSource, count: int) -> _GymnasiumGroup | atari.Emulators:
     if not _is_stock_game(source):
         return _GymnasiumGroup(source, count)
     assert isinstance(source.target, EnvSpec) and source.frame_size
-    serves = _needs_serving(source)
     return atari.Emulators(
-        source.target, count, size=source.frame_size, stack=source.frame_stack, step_cap=source.step_cap, serves=serves
+        source.target,
+        count,
+        size=source.frame_size,
+        stack=source.frame_stack,
+        step_cap=source.step_cap,
+        serves=source.needs_serving,
     )
 
 

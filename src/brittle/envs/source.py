@@ -78,6 +78,12 @@ class EnvSource:
             return env.get_wrapper_attr("_max_episode_steps") if env.has_wrapper_attr("_max_episode_steps") else None
 
     @functools.cached_property
+    def needs_serving(self) -> bool:
+        """Of an Atari game: whether it has a FIRE to start play with."""
+        with closing(self.make()) as game:
+            return atari.needs_serving(game)
+
+    @functools.cached_property
     def step_cap(self) -> int:
         return self.max_steps or self.time_limit or (atari.STEP_CAP if self.is_atari else DEFAULT_STEP_CAP)
 

@@ -127,13 +127,14 @@ def _compared_spreads(rows: list[Row]) -> list[Row]:
 def _byzantine_tables(results: Results) -> list[Table]:
     found = []
     for game, rows in _by_game(results).items():
+        each_seed = _shows_each_seed(rows)
         by_rate = [
             [
                 row["recorded"] if row["rate"] else "no faults",
                 f"{row['rate']:g}",
                 str(row["runs"]),
                 with_interval(row),
-                listed(row["by_seed"]) if _shows_each_seed(rows) else "",
+                listed(row["by_seed"]) if each_seed else "",
                 row.get("verdict", ""),
                 row.get("published", ""),
             ]
