@@ -13,6 +13,7 @@ from jax import Array
 
 from brittle import host
 from brittle.agents.network import Network
+from brittle.agents.origin import Origin
 from brittle.envs.spaces import Spaces, channels_last_shape
 from brittle.errors import InputError
 
@@ -38,18 +39,6 @@ class NetworkPolicy(Policy):
     def choose(self, obs: Array, luck: Array) -> Array:
         scores = self.network(obs)
         return sample(jax.nn.softmax(scores), luck) if self.sampled else jnp.argmax(scores, axis=-1)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where an agent came from, and what it was trained on."""
-
-    name: str = "agent"
-    sha256: str = ""
-    env: str | None = None
-    frame_stack: int = 1
-    frame_size: int | None = None
-    env_changes: str = ""  # wrappers or arguments that the file names, which brittle never runs by itself
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -12,7 +12,8 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from jax import Array
 
 from brittle import host, usercode
-from brittle.agents.base import Agent, Origin, Policy
+from brittle.agents.base import Agent, Policy
+from brittle.agents.origin import Origin
 from brittle.agents.statistics import Statistics
 from brittle.envs.spaces import Spaces
 from brittle.errors import InputError, blaming

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 
-from brittle.agents.base import Agent, NetworkAgent, Origin
+from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent, defend
 from brittle.agents.network import Inputs, Layer, Network
+from brittle.agents.origin import Origin
 from brittle.errors import InputError, check_format
 from brittle.runs.files import write_atomically
 

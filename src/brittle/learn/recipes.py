@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from brittle.agents.base import BlackBox, NetworkAgent, Origin
+from brittle.agents.base import BlackBox, NetworkAgent
 from brittle.agents.network import NATURE_CNN, Inputs, Network, make_inputs, standardising
+from brittle.agents.origin import Origin
 from brittle.demos.base import Demonstrations
 from brittle.envs.batch import training_env
 from brittle.envs.source import EnvSource
