@@ -14,8 +14,9 @@ from toys import Noise, balance
 
 import brittle
 from brittle import InputError
+from brittle.agents import native
 from brittle.agents.crop import defend
-from brittle.agents.unpickle import read_torch
+from brittle.agents.unpickle import read_pickle, read_torch
 from brittle.runs.luggage import pack
 
 AGENTS = Path(__file__).parent / "fixtures" / "agents"
@@ -110,7 +111,7 @@ def test_a_truncated_file_is_refused(name, tmp_path):
 def test_missing_statistics_are_refused_until_the_user_says_what_to_do(tmp_path):
     path = shutil.copy(AGENTS / "normalised/rl_model_128_steps.zip", tmp_path)
     statistics = AGENTS / "normalised/rl_model_vecnormalize_128_steps.pkl"
-    shutil.copy(statistics, tmp_path / "rl_model_vecnormalize_256_steps.pkl")  # another checkpoint's
+    shutil.copy(AGENTS / "rewards-only/vecnormalize.pkl", tmp_path / "rl_model_vecnormalize_256_steps.pkl")  # another's
     with pytest.raises(InputError, match=r"VecNormalize.*--no-vecnormalize"):
         brittle.load_agent(path, Noise)
     assert_acts_as_expected(brittle.load_agent(path, Noise, vecnormalize=statistics), "normalised")
@@ -146,6 +147,11 @@ def test_a_zoo_folder_names_its_environment(tmp_path):
 def test_a_zoo_folder_says_what_the_agent_needs(tmp_path, config, message):
     with pytest.raises(InputError, match=message):
         brittle.evaluate(zoo_folder(tmp_path, **config))
+
+
+def test_a_transposed_array_is_read_in_its_own_order():
+    frames = np.arange(24).reshape(2, 3, 4).transpose(2, 0, 1)
+    np.testing.assert_array_equal(read_pickle(pickle.dumps(frames, protocol=5)), frames)
 
 
 class CreatesFile:
@@ -233,7 +239,7 @@ def test_crop_admits_the_actions_within_omega(balancer, tmp_path):
 
 def test_a_newer_format_is_refused(balancer_file, tmp_path):
     with safetensors.safe_open(balancer_file, "np") as file:
-        header = json.loads(file.metadata()["brittle"]) | {"format": 2}
+        header = json.loads(file.metadata()["brittle"]) | {"format": native.FORMAT + 1}
     safetensors.numpy.save_file(
         safetensors.numpy.load_file(balancer_file), tmp_path / "new", {"brittle": json.dumps(header)}
     )

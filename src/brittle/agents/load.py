@@ -12,15 +12,19 @@ import numpy as np
 import safetensors.numpy
 
 from brittle import usercode
-from brittle.agents import native, zoo
+from brittle.agents import fitting, native, zoo
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent
 from brittle.agents.function import FunctionAgent, agent_from_function
 from brittle.agents.onnx import read_onnx
+from brittle.agents.own_statistics import own_statistics
 from brittle.agents.sb3 import SavedModel
-from brittle.agents.state_dict import agent_from_state_dict
-from brittle.agents.statistics import REMEDY, Statistics, find_statistics, read_statistics, statistics_of
+from brittle.agents.state_dict import Checkpoint
+from brittle.agents.statistics import REMEDY, Statistics
+from brittle.agents.statistics_files import read_statistics, statistics_beside
 from brittle.agents.unpickle import read_torch
+from brittle.agents.vecnormalize import statistics_of
+from brittle.envs.layout import layout_of
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
 from brittle.errors import InputError, blaming
@@ -53,24 +57,33 @@ def _locate(given: str | Path) -> Path:
     return zoo.agent_in(path) if path.is_dir() else path
 
 
-def _sb3_statistics(path: Path, model: SavedModel, run: zoo.ZooRun | None, options: LoadOptions) -> Statistics | None:
+def _read_zip(path: Path, model: SavedModel, run: zoo.ZooRun | None, options: LoadOptions) -> Agent:
+    if options.names_statistics:
+        return model.agent(options.named_statistics())
+    statistics, settled = own_statistics(path, model.trace, run)
+    return model.agent(statistics, settled=settled)
+
+
+def _foreign_statistics(path: Path, run: zoo.ZooRun | None, options: LoadOptions) -> Statistics | None:
+    """For formats that cannot tell which statistics are their own."""
     if options.names_statistics:
         return options.named_statistics()
-    normalised = run.normalised if run else model.normalised
-    if normalised is False and model.normalised is not True:
-        return None  # statistics that lie beside it are another agent's
-    if found := find_statistics(path, run.folder if run else None):
-        return read_statistics(found)
-    if normalised:
-        raise InputError(f"{path} was trained under VecNormalize, and its statistics cannot be found. {REMEDY}")
+    if found := statistics_beside(path, run and run.folder):
+        raise InputError(f"{found[0]} lies beside {path.name}, and may hold its statistics. {REMEDY}")
+    if run and run.normalised:
+        raise InputError(f"{run.folder / 'config.yml'} says that {path.name} needs statistics. {REMEDY}")
     return None
 
 
-def _foreign_statistics(path: Path, options: LoadOptions) -> Statistics | None:
-    """For formats that cannot tell whether they were trained under VecNormalize."""
-    if not options.names_statistics and (found := find_statistics(path, None)):
-        raise InputError(f"{found} lies beside {path.name}, and may hold its statistics. {REMEDY}")
-    return options.named_statistics()
+def _read_checkpoint(path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None, options: LoadOptions) -> Agent:
+    stored = None if options.names_statistics else checkpoint.extras.statistics()
+    return checkpoint.agent(options.activation, stored or _foreign_statistics(path, run, options))
+
+
+def _black_box(function: Any, name: str, source: EnvSource, probes: np.ndarray, statistics: Statistics | None) -> Agent:
+    statistics = statistics and statistics.arranged(layout_of(source.spaces.native))
+    agent = agent_from_function(function, name, source.spaces, probes, statistics)
+    return replace(agent, origin=agent.origin.noting(statistics.note)) if statistics else agent
 
 
 def _need_env(source: EnvSource | None, name: str) -> tuple[EnvSource, np.ndarray]:
@@ -80,33 +93,37 @@ def _need_env(source: EnvSource | None, name: str) -> tuple[EnvSource, np.ndarra
     return source, observations[:: len(observations) // (64 if source.spaces.kind == "image" else 1000)]
 
 
-def _read_file(path: Path, source: EnvSource | None, options: LoadOptions) -> Agent:
-    data = path.read_bytes()
+def _read_foreign(
+    path: Path, data: bytes, run: zoo.ZooRun | None, source: EnvSource | None, options: LoadOptions
+) -> Agent:
     if data.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if "data" in archive.namelist():
-                model, run = SavedModel(archive), zoo.zoo_run(path.parent)
-                agent = model.agent(_sb3_statistics(path, model, run, options))
-                if run is None:
-                    return agent
-                origin = replace(agent.origin, env=run.env, frame_stack=run.frame_stack, env_changes=run.env_changes)
-                return replace(agent, origin=origin)
+                return _read_zip(path, SavedModel(archive), run, options)
     if data[8:9] == b"{":
-        if native.header_of(data) is None:
-            weights, statistics = safetensors.numpy.load(data), _foreign_statistics(path, options)
-            return agent_from_state_dict(weights, options.activation, statistics, ordered=False)
+        return _read_checkpoint(path, Checkpoint(safetensors.numpy.load(data), path.name, ordered=False), run, options)
+    if data.startswith((b"PK", b"\x80")):
+        return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, options)
+    if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
+        source, probes = _need_env(source, path.name)
+        statistics = _foreign_statistics(path, run, options)
+        agent = _black_box(
+            read_onnx(path, source.spaces, probes, options.output), path.name, source, probes, statistics
+        )
+        # The model reads the keys in the order of its statistics, and `fit` refuses any other.
+        return replace(agent, origin=replace(agent.origin, layout=statistics.layout)) if statistics else agent
+    raise InputError(f"{path} is corrupt, or no agent: not a Stable-Baselines3 zip, safetensors, a state dict or ONNX.")
+
+
+def _read_file(path: Path, source: EnvSource | None, options: LoadOptions) -> Agent:
+    data = path.read_bytes()
+    if data[8:9] == b"{" and native.header_of(data) is not None:
         if options.vecnormalize:
             raise InputError(f"{path} carries its own preprocessing. Leave out --vecnormalize.")
         return native.from_bytes(data)
-    if data.startswith((b"PK", b"\x80")):
-        return agent_from_state_dict(
-            read_torch(data), options.activation, _foreign_statistics(path, options), ordered=True
-        )
-    if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
-        (source, probes), statistics = _need_env(source, path.name), _foreign_statistics(path, options)
-        function = read_onnx(path, source.spaces, probes, options.output)
-        return agent_from_function(function, path.name, source.spaces, probes, statistics)
-    raise InputError(f"{path} is corrupt, or no agent: not a Stable-Baselines3 zip, safetensors, a state dict or ONNX.")
+    run = zoo.zoo_run(path.parent)
+    agent = _read_foreign(path, data, run, source, options)
+    return replace(agent, origin=run.added_to(agent.origin)) if run else agent
 
 
 def _read_live_model(model: Any, options: LoadOptions) -> Agent:
@@ -117,10 +134,10 @@ def _read_live_model(model: Any, options: LoadOptions) -> Agent:
     if options.names_statistics:
         return saved.agent(options.named_statistics())
     if (normaliser := model.get_vec_normalize_env()) is not None:
-        return saved.agent(statistics_of(normaliser))
-    if saved.normalised:
+        return saved.agent(statistics_of(normaliser, "the model's VecNormalize"))
+    if saved.trace.normalised:
         raise InputError(f"The model was trained under VecNormalize, and holds no statistics now. {REMEDY}")
-    return saved.agent(None)
+    return saved.agent(None, settled=saved.trace.normalised is False)
 
 
 def fingerprint(agent: Agent) -> str:
@@ -144,7 +161,7 @@ def read_agent(given: Any, source: EnvSource | None, options: LoadOptions) -> Ag
     if not isinstance(given, str | Path):
         name = usercode.name_of(given)
         source, probes = _need_env(source, name)
-        return agent_from_function(given, name, source.spaces, probes, options.named_statistics())
+        return _black_box(given, name, source, probes, options.named_statistics())
     path = _locate(given)
     with blaming(f"{path} is corrupt, or no agent that brittle can read"):
         check_file(path, MAX_AGENT_BYTES)
@@ -161,21 +178,8 @@ def read_agent(given: Any, source: EnvSource | None, options: LoadOptions) -> Ag
 
 def fit(agent: Agent, source: EnvSource) -> tuple[Agent, EnvSource]:
     """Refuses an environment that is not the agent's."""
-    source = source.showing(agent.obs_shape)
-    if not agent.accepts(source.spaces.shape) and source.frame_stack == 1:
-        source = replace(source, frame_stack=agent.origin.frame_stack)
-    spaces = source.spaces
-    states = agent.network.inputs.n_states if isinstance(agent, NetworkAgent) else spaces.n_states
-    if not agent.accepts(spaces.shape) or agent.n_actions != spaces.n_actions or states != spaces.n_states:
-        stacked = agent.n_actions == spaces.n_actions and len(agent.obs_shape) == len(spaces.shape) == 1
-        raise InputError(
-            f"{agent.origin.name} does not fit {source.name}: it takes observations of shape {agent.obs_shape}"
-            f"{f' with {states} values' if states else ''} and has {agent.n_actions} actions, "
-            "where the environment has "
-            f"{spaces.shape}{f' with {spaces.n_states} values' if spaces.n_states else ''} and {spaces.n_actions}. "
-            f"Check --env{' and --frame-stack' if stacked else ''}."
-        )
-    return replace(agent, action_start=spaces.action_start, spaces=spaces), source
+    source = fitting.with_its_frames(agent, source)
+    return fitting.fitted(agent, source), source
 
 
 def with_sampling(agent: Agent, sampled: bool) -> Agent:

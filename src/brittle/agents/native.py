@@ -1,6 +1,7 @@
 """brittle's own agent format: a safetensors file whose metadata describes the networks."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent, defend
 from brittle.agents.network import Inputs, Layer, Network
 from brittle.agents.origin import Origin
+from brittle.envs.layout import Part
+from brittle.envs.sb3_atari import AtariSettings
 from brittle.errors import InputError, check_format
 from brittle.runs.files import write_atomically
 
-FORMAT = 1
+FORMAT = 2  # adds `atari`; a file without it is written as format 1, which older releases read
 _INPUT_ARRAYS = ("offset", "scale", "clip")
 _ORIGIN = ("env", "env_changes", "frame_stack", "frame_size")
 
@@ -43,7 +46,7 @@ def to_bytes(agent: Agent) -> bytes:
         raise InputError(f"{agent.origin.name} is no plain network, so it cannot be saved as one.")
     tensors: dict[str, Any] = {}
     header = {
-        "format": FORMAT,
+        "format": 1,
         "obs_shape": base.obs_shape,
         "action_start": base.action_start,
         "outputs": base.outputs,
@@ -51,6 +54,10 @@ def to_bytes(agent: Agent) -> bytes:
         **{name: getattr(base.origin, name) for name in _ORIGIN},
         "network": _pack(base.network, "network", tensors),
     }
+    if base.origin.layout:
+        header["layout"] = base.origin.layout
+    if base.origin.atari:
+        header |= {"format": 2, "atari": asdict(base.origin.atari)}
     if isinstance(agent, CropAgent):
         header["crop"] = {"omega": agent.omega, "values": _pack(agent.values, "values", tensors)}
     arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
@@ -76,7 +83,12 @@ def from_bytes(data: bytes) -> Agent:
         obs_shape=tuple(header["obs_shape"]),
         n_actions=network.n_outputs,
         action_start=header["action_start"],
-        origin=Origin(**{name: header[name] for name in _ORIGIN}),
+        origin=Origin(
+            **{name: header[name] for name in _ORIGIN},
+            atari=AtariSettings.of(header["atari"]) if "atari" in header else None,
+            layout=tuple(Part(*part) for part in header.get("layout", ())),
+            action_start=header["action_start"],
+        ),
     )
     if crop := header.get("crop"):
         return defend(agent, _unpack(crop["values"], "values", tensors), crop["omega"])

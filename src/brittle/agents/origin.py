@@ -1,6 +1,12 @@
 """What an agent's file says of the agent, beside its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from brittle.envs.layout import Layout, layout_of
+from brittle.envs.sb3_atari import AtariSettings
+from brittle.envs.source import EnvSource
 
 
 @dataclass(frozen=True)
@@ -14,3 +20,27 @@ class Origin:
     frame_size: int | None = None
     env_changes: str = ""  # wrappers or arguments that the file names, which brittle never runs by itself
     notes: tuple[str, ...] = ()  # sentences on how it was read, which every command shows
+    atari: AtariSettings | None = None  # set where an Atari game must look as it does in Stable-Baselines3
+    layout: Layout = ()  # the order in which it reads a flattened observation
+    action_start: int | None = None  # its first action, where the file settles that
+    # Two observations that are consecutive unless the agent was normalised, which only an environment can show.
+    last_step: np.ndarray | None = field(default=None, compare=False)
+
+    def noting(self, *notes: str) -> "Origin":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
+
+
+def origin_in(source: EnvSource, name: str) -> Origin:
+    """Of an agent that brittle trains in this environment."""
+    described = source.describe()
+    changes = [*described["wrappers"], *(f"{key}={value!r}" for key, value in described["env_kwargs"].items())]
+    return Origin(
+        name,
+        env=source.name,
+        frame_stack=source.frame_stack,
+        frame_size=source.frame_size,
+        env_changes=", ".join(changes),
+        atari=source.atari,
+        layout=layout_of(source.spaces.native),
+        action_start=source.spaces.action_start,
+    )

@@ -1,5 +1,7 @@
 """Stable-Baselines3 zips, rebuilt from their weights and their readable side fields."""
 
+import base64
+import functools
 import json
 import math
 import re
@@ -7,14 +9,20 @@ import zipfile
 from dataclasses import replace
 from typing import Any
 
+import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents.base import NetworkAgent
 from brittle.agents.network import ACTIVATIONS, Inputs, Layer, Network, make_inputs
+from brittle.agents.origin import Origin
+from brittle.agents.own_statistics import Trace
 from brittle.agents.state_dict import WAY_OUT, dense_layer, without_compile_prefixes
 from brittle.agents.statistics import Statistics
-from brittle.agents.unpickle import read_torch
+from brittle.agents.unpickle import read_pickle, read_torch
+from brittle.agents.vecnormalize import space_of
+from brittle.envs.layout import layout_of
+from brittle.envs.sb3_atari import AtariSettings
 from brittle.envs.spaces import channels_first, channels_last_shape
 from brittle.errors import InputError
 
@@ -59,12 +67,29 @@ class SavedModel:
         self._weights = without_compile_prefixes(read_torch(archive.read("policy.pth")))
         self._q_prefix = next((p for p in ("q_net", "quantile_net") if f"{p}.{p}.0.weight" in self._weights), None)
 
-    @property
-    def normalised(self) -> bool | None:
-        """Whether it was trained under VecNormalize. Only an on-policy agent that has trained can tell."""
-        if self._q_prefix is None and self._data.get("_last_original_obs") is not None:
-            return True
-        return False if self._q_prefix is None and self._data.get("_last_obs") is not None else None
+    def _unpickled(self, name: str) -> Any:
+        field = self._data.get(name)
+        return field and read_pickle(base64.b64decode(field[":serialized:"]))
+
+    @functools.cached_property
+    def _space(self) -> gym.Space[Any]:
+        return space_of(self._unpickled("observation_space"))
+
+    @functools.cached_property
+    def trace(self) -> Trace:
+        data = self._data
+        steps = data.get("num_timesteps", 0)
+        # On-policy, the progress is updated only when a rollout is complete.
+        counted = (1 - data.get("_current_progress_remaining", 1)) * data.get("_total_timesteps", 0)
+        return Trace(
+            off_policy=self._q_prefix is not None,
+            space=self._space,
+            seen=self._unpickled("_last_obs"),
+            original=self._unpickled("_last_original_obs"),
+            steps=steps,
+            n_envs=data.get("n_envs") or 1,
+            between_rollouts=abs(counted - steps) < 0.5,
+        )
 
     def _activation(self) -> str:
         named = self._options.get("activation_fn")
@@ -138,12 +163,14 @@ class SavedModel:
             scale = 255 if pixels and self._options.get("normalize_images", True) else 1
             return make_inputs(features, scale=scale, image=image), shape
         statistics.check(shape)
+        statistics = statistics.arranged(layout_of(self._space))
         columns = (statistics.mean, statistics.deviation, statistics.clip)
         return make_inputs(
             features, *(c.transpose(1, 2, 0) if image else c.ravel() for c in columns), image=image
         ), shape
 
-    def agent(self, statistics: Statistics | None) -> NetworkAgent:
+    def agent(self, statistics: Statistics | None, *, settled: bool = True) -> NetworkAgent:
+        """Unless `settled`, an environment is still to confirm that the agent needs no statistics."""
         self._check_classes()
         layers, actions = self._layers(), self._data["action_space"]
         inputs, shape = self._inputs(layers[0], statistics)
@@ -156,10 +183,18 @@ class SavedModel:
         if self._q_prefix == "quantile_net":
             quantiles = network.n_outputs // n_actions
             network = network.then(jnp.tile(jnp.eye(n_actions), (quantiles, 1)) / quantiles)
+        pair = None if settled else self.trace.pair
+        origin = Origin(
+            notes=(statistics.note,) if statistics else (),
+            atari=AtariSettings() if inputs.image and shape[1] == shape[2] else None,
+            layout=layout_of(self._space),
+            action_start=0,  # `predict` never adds the space's `start`
+            last_step=pair and np.stack(pair),
+        )
         return NetworkAgent(
             network=network,
             outputs="values" if self._q_prefix else "logits",
             obs_shape=shape,
             n_actions=n_actions,
-            action_start=int(actions.get("start", 0)),
+            origin=origin,
         )

@@ -2,13 +2,18 @@
 
 import itertools
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents.base import NetworkAgent
+from brittle.agents.checkpoint import Extras, entries_of, is_about_outcomes
 from brittle.agents.network import ACTIVATIONS, Layer, Network, make_inputs
+from brittle.agents.numbering import Numbering
+from brittle.agents.origin import Origin
 from brittle.agents.statistics import Statistics
 from brittle.errors import InputError
 
@@ -30,18 +35,14 @@ def _is_state_dict(content: Any) -> bool:
     )
 
 
-def _acting_weights(content: Any) -> dict[str, np.ndarray]:
-    if not _is_state_dict(content):
-        inner = content.items() if isinstance(content, dict) else ()
-        found = [part for name, part in inner if _is_state_dict(part) and not _NOT_USED_TO_ACT.search(str(name))]
-        if len(found) != 1:
-            raise InputError(
-                f"The file holds {len(found)} state dicts that could act, and brittle needs one. {WAY_OUT}"
-            )
-        content = found[0]
-    weights = without_compile_prefixes(content)
-    acting = {name: w for name, w in weights.items() if not _NOT_USED_TO_ACT.search(name.lower())} or weights
-    return {name: tensor for name, tensor in acting.items() if isinstance(tensor, np.ndarray)}
+def _state_dicts(content: Any, path: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
+    """Those that could act, each after the dotted path to it."""
+    if _is_state_dict(content):
+        yield path, content
+    elif isinstance(content, dict) and path.count(".") < 4:
+        for name, part in content.items():
+            if not _NOT_USED_TO_ACT.search(str(name).replace("actor_critic", "")):
+                yield from _state_dicts(part, f"{path}{name}.")
 
 
 def _in_order(names: list[str], ordered: bool) -> list[str]:
@@ -53,33 +54,93 @@ def _in_order(names: list[str], ordered: bool) -> list[str]:
     return names
 
 
-def agent_from_state_dict(
-    content: Any, activation: str | None, statistics: Statistics | None, *, ordered: bool
-) -> NetworkAgent:
-    weights = _acting_weights(content)
-    for name, tensor in weights.items():
-        if (name.rpartition(".")[2], tensor.ndim) not in (("weight", 2), ("bias", 1)):
-            raise InputError(f"{name} is no part of a plain linear layer, so the network cannot be rebuilt. {WAY_OUT}")
-    names = _in_order([name.removesuffix("weight") for name in weights if name.endswith("weight")], ordered)
-    matrices = [weights[f"{name}weight"] for name in names]
-    if any(later.shape[1] != earlier.shape[0] for earlier, later in itertools.pairwise(matrices)):
-        raise InputError(f"The layers {', '.join(names)} do not form one chain. {WAY_OUT}")
-    activation = (activation or "").lower().replace("_", "")
-    if len(names) > 1 and activation not in ACTIVATIONS:
-        raise InputError(
-            "A state dict does not say which activation its network uses. Name it with --activation "
-            f"(CleanRL's DQN has relu, and its PPO tanh): one of {', '.join(ACTIVATIONS)}."
+class Checkpoint:
+    """A state dict, with whatever was saved around it. `ordered` says whether the file keeps the order of its keys."""
+
+    def __init__(self, content: Any, file: str, *, ordered: bool) -> None:
+        found = list(_state_dicts(content))
+        if len(found) != 1:
+            raise InputError(
+                f"The file holds {len(found)} state dicts that could act, and brittle needs one. {WAY_OUT}"
+            )
+        path, state = found[0]
+        arrays = {name: w for name, w in without_compile_prefixes(state).items() if isinstance(w, np.ndarray)}
+        acting = {name: w for name, w in arrays.items() if not _NOT_USED_TO_ACT.search(name.lower())}
+        self._weights = acting if _is_state_dict(acting) else arrays
+        self._names = _in_order(
+            [name.removesuffix("weight") for name in self._weights if name.endswith("weight")], ordered
         )
-    layers = tuple(
-        dense_layer(
-            matrix, weights.get(f"{name}bias", np.zeros(len(matrix))), activation if name != names[-1] else "identity"
+        self._numbering = Numbering(
+            [name.rpartition(".")[0] for name in arrays],
+            [f"{name}.".replace("_orig_mod.", "") for name in getattr(state, "modules", ())],
         )
-        for name, matrix in zip(names, matrices, strict=True)
-    )
-    shape = (matrices[0].shape[1],)
-    inputs = make_inputs(shape)
-    if statistics is not None:
-        statistics.check(shape)
-        inputs = make_inputs(shape, statistics.mean, statistics.deviation, statistics.clip)
-    # The file cannot say that its outputs are values, so they are never taken to be in units of return.
-    return NetworkAgent(network=Network(inputs, layers), outputs="logits", obs_shape=shape, n_actions=len(matrices[-1]))
+        self._size = self._weights[f"{self._names[0]}weight"].shape[-1]
+        others = {name: entry for name, entry in entries_of(content).items() if not name.endswith((".weight", ".bias"))}
+        module = "".join(self._names[0].partition(".")[:2])
+        self.extras = Extras(
+            others, file, self._size, path + module if all(name.startswith(module) for name in self._names) else path
+        )
+        buffers = {name.removeprefix(path) for name in self.extras.normaliser_paths}
+        for name, tensor in self._weights.items():
+            if name in buffers or is_about_outcomes(name):
+                continue
+            if (name.rpartition(".")[2], tensor.ndim) not in (("weight", 2), ("bias", 1)):
+                raise InputError(
+                    f"{name} is no part of a plain linear layer, so the network cannot be rebuilt. {WAY_OUT}"
+                )
+
+    def _activations(self, given: str | None) -> list[str]:
+        """The one after each layer. A list from the user overrules what the numbering shows."""
+        named = [name.strip() for name in (given or "").lower().replace("_", "").split(",")]
+        places = [*self._numbering.activations_between(self._names), False]
+        linear = all(place is False for place in places)
+        if linear and len(named) == 1 and (len(places) == 1 or self._numbering.knows_modules):
+            return ["identity"] * len(places)
+        if not set(named) <= ACTIVATIONS.keys():
+            raise InputError(
+                "A state dict does not say which activation its network uses. Name it with --activation "
+                f"(CleanRL's DQN has relu, and its PPO tanh): one of {', '.join(ACTIVATIONS)}."
+            )
+        if len(named) > 1:
+            if len(named) != len(places):
+                raise InputError(
+                    f"--activation lists {len(named)} names. Give one, or one for each of the {len(places)} layers."
+                )
+            return named
+        certain = [named[0] if place else "identity" for place in places]
+        possible = [named[0] if place is not False or linear else "identity" for place in places[:-1]] + ["identity"]
+        if certain != possible:
+            layer = self._names[0 if linear else places.index(None)].rstrip(".")
+            raise InputError(
+                f"The file does not show whether an activation follows the layer {layer}. Name one for each layer: "
+                f"--activation {','.join(possible)} or --activation {','.join(certain)}."
+            )
+        return certain
+
+    def agent(self, activation: str | None, statistics: Statistics | None) -> NetworkAgent:
+        names = self._names
+        matrices = [self._weights[f"{name}weight"] for name in names]
+        if any(later.shape[1] != earlier.shape[0] for earlier, later in itertools.pairwise(matrices)):
+            raise InputError(f"The layers {', '.join(names)} do not form one chain. {WAY_OUT}")
+        activations = self._activations(activation)
+        layers = tuple(
+            dense_layer(matrix, self._weights.get(f"{name}bias", np.zeros(len(matrix))), after)
+            for name, matrix, after in zip(names, matrices, activations, strict=True)
+        )
+        shape = (self._size,)
+        inputs = make_inputs(shape)
+        origin = Origin(env_changes=self.extras.env_changes())
+        if "identity" in activations[:-1]:
+            origin = origin.noting(f"The activations after the layers are {', '.join(activations)}.")
+        if statistics is not None:
+            statistics.check(shape)
+            inputs = make_inputs(shape, statistics.mean, statistics.deviation, statistics.clip)
+            origin = replace(origin, layout=statistics.layout).noting(statistics.note)
+        # The file cannot say that its outputs are values, so they are never taken to be in units of return.
+        return NetworkAgent(
+            network=Network(inputs, layers),
+            outputs="logits",
+            obs_shape=shape,
+            n_actions=len(matrices[-1]),
+            origin=origin,
+        )

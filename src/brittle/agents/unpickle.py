@@ -7,6 +7,7 @@ libraries become inert records, and any other name is refused.
 import io
 import math
 import pickle
+import re
 import zipfile
 from typing import Any, BinaryIO
 
@@ -27,6 +28,7 @@ _STORAGES = {
     "BoolStorage": np.bool_,
 }
 _INERT_PACKAGES = ("stable_baselines3.", "gym.", "gymnasium.", "numpy.random.", "argparse.", "collections.deque")
+_NORMALISERS = re.compile(r"Running(MeanStd|Stat)|Normali[sz]|Scaler")  # every project has a class of its own
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
@@ -42,15 +44,22 @@ class Record:
         self.state = state
 
 
-class _Dict(dict[Any, Any]):
-    """An OrderedDict, on which PyTorch sets attributes."""
+class StateDict(dict[Any, Any]):
+    """An OrderedDict, on which PyTorch lists the network's modules, those without weights too."""
+
+    _metadata: Any = ()
+
+    @property
+    def modules(self) -> list[str]:
+        return [str(name) for name in self._metadata]
 
 
-def _from_bytes(data: Any, dtype: Record, shape: Any = (), order: str = "C") -> np.ndarray:
+def _from_bytes(data: Any, dtype: Record, shape: Any = (), order: str = "C", axes: Any = None) -> np.ndarray:
     code, byte_order = dtype.arguments[0], dtype.state[1]
     if code[0] not in "biuf":
         return np.empty(0)  # text and objects are never needed
-    return np.frombuffer(data, byte_order + code).reshape(shape, order="F" if order == "F" else "C")
+    array = np.frombuffer(data, byte_order + code).reshape(shape, order="F" if order == "F" else "C")
+    return array if axes is None else array.transpose(axes)
 
 
 class _Array(Record):
@@ -78,7 +87,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
         builders = {
-            "collections.OrderedDict": _Dict,
+            "collections.OrderedDict": StateDict,
             "_codecs.encode": lambda text, _encoding: text.encode("latin1"),  # how protocol 2 writes bytes
             "numpy.dtype": Record,
             "numpy.ndarray": Record,
@@ -92,7 +101,7 @@ class _Unpickler(pickle.Unpickler):
             return builders[full_name]
         if module == "torch" and name in _STORAGES:
             return name
-        if full_name.startswith(_INERT_PACKAGES):
+        if full_name.startswith(_INERT_PACKAGES) or _NORMALISERS.search(name):
             return Record
         raise InputError(
             f"The file would run {full_name} when unpickled, and brittle runs no code from files. "
@@ -110,9 +119,12 @@ def _plain(value: Any, seen: dict[int, Any]) -> Any:
         if isinstance(value, _Array | _Tensor):
             seen[id(value)] = value.array()
         elif isinstance(value, Record):
-            seen[id(value)] = _plain(value.state, seen)
+            seen[id(value)] = _plain(getattr(value, "arguments", ()) if value.state is None else value.state, seen)
         elif isinstance(value, dict):
-            seen[id(value)] = {key: _plain(part, seen) for key, part in value.items()}
+            seen[id(value)] = StateDict({key: _plain(part, seen) for key, part in value.items()})
+            vars(seen[id(value)])["_metadata"] = getattr(value, "_metadata", ())
+        elif isinstance(value, list | tuple):
+            seen[id(value)] = [_plain(part, seen) for part in value]
         else:
             seen[id(value)] = value
     return seen[id(value)]

@@ -1,12 +1,15 @@
 """The agent and the environment that a command works on."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from brittle.agents.base import Agent
+from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import defend
+from brittle.agents.env_changes import missing_changes
+from brittle.agents.fitting import rearranged
 from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
-from brittle.agents.native import network_from_bytes
+from brittle.agents.native import from_bytes
 from brittle.commands.common import ENV_OPTIONS, take
 from brittle.envs.source import EnvLike, EnvSource, open_env
 from brittle.errors import InputError, blaming
@@ -24,11 +27,16 @@ def open_agent(agent: Any, env: EnvLike | None, options: dict[str, Any]) -> tupl
         if loaded.origin.env is None or ":" in loaded.origin.env:
             raise InputError(f"{loaded.origin.name} does not name a registered environment. Give one with --env.")
         source = open_env(loaded.origin.env, **env_options)
-    considered = loaded.spaces or source.is_custom or source.kwargs or source.wrappers or "env_kwargs" in env_options
-    if loaded.origin.env_changes and not considered:
-        raise InputError(
-            f"{loaded.origin.name} was trained with {loaded.origin.env_changes}. Repeat that with --wrapper and "
-            "--env-kwargs, or pass --env-kwargs '{}' to use the plain environment."
+    if missing := missing_changes(loaded.origin, source):
+        if env_options.get("env_kwargs") != {}:
+            raise InputError(
+                f"{loaded.origin.name} was trained with {loaded.origin.env_changes}, and the environment lacks "
+                f"{', '.join(missing)}. Repeat that with --wrapper and --env-kwargs, or pass --env-kwargs '{{}}' "
+                "to use the environment as it is."
+            )
+        waived = replace(loaded.origin, env_changes="")
+        loaded = replace(
+            loaded, origin=waived.noting(f"It is played without {', '.join(missing)}, unlike in training.")
         )
     loaded, source = fit(loaded, source)
     return with_sampling(loaded, bool(options.get("sampled"))), source
@@ -48,7 +56,11 @@ def load_agent(agent: Any, env: EnvLike | None = None, **options: Any) -> Agent:
 def crop(agent: Agent, values: str | Path, omega: float) -> Agent:
     """Defend a loaded agent by CRoP, with the action values that an audit saved as networks/crop-values.safetensors."""
     with blaming(f"Cannot read action values from {values}"):
-        network = network_from_bytes(Path(values).read_bytes())
+        saved = from_bytes(Path(values).read_bytes())
+        assert isinstance(saved, NetworkAgent)
+        network = saved.network
+        if agent.origin.layout and saved.origin.layout:
+            network = rearranged(network, agent.origin.layout, saved.origin.layout)
     if network.n_outputs != agent.n_actions or not omega >= 0:
         raise InputError(f"CRoP needs Ω of 0 or more, and values for the agent's {agent.n_actions} actions.")
     return defend(agent, network, omega)

@@ -36,6 +36,16 @@ def needs_serving(env: gym.Env[Any, Any]) -> bool:
     return action_meanings(env)[_FIRE] == "FIRE"
 
 
+def check_whole_games(layer: gym.Env[Any, Any]) -> None:
+    """Refuses a wrapper that is meant for training, and would turn a game's score into something else."""
+    name = type(layer).__name__
+    if name in ("EpisodicLifeEnv", "ClipRewardEnv") or vars(layer).get("terminal_on_life_loss"):
+        raise InputError(
+            f"{name} ends an episode at each lost life or clips its rewards, and brittle scores whole games. Turn that "
+            "off (terminal_on_life_loss=False, clip_reward=False), or give the game's id without this wrapper."
+        )
+
+
 class _Serve(gym.Wrapper[Any, Any, Any, Any]):
     """Presses FIRE to start a game, and in place of the first action after a lost life, as `Emulators` does."""
 

@@ -149,6 +149,7 @@ class HostEnv(Bare):
 class _GymnasiumGroup:
     def __init__(self, source: EnvSource, count: int) -> None:
         self._envs = [GuardedEnv(source) for _ in range(count)]
+        self._clips = source.atari is not None
 
     def reset(self, seeds: np.ndarray) -> tuple[Any]:
         return ([env.reset(int(seed)) for env, seed in zip(self._envs, seeds, strict=True)],)
@@ -158,9 +159,9 @@ class _GymnasiumGroup:
         for env, action, seed in zip(self._envs, actions.tolist(), seeds.tolist(), strict=True):
             successor, reward, terminated, truncated = env.step(action)
             over = terminated or truncated
-            rows.append(
-                (reward, successor, terminated, truncated, env.reset(seed) if over else successor, reward, over)
-            )
+            onward = env.reset(seed) if over else successor
+            learned = np.sign(reward) if self._clips else reward
+            rows.append((learned, successor, terminated, truncated, onward, reward, over))
         return tuple(zip(*rows, strict=True))
 
     def close(self) -> None:
@@ -169,7 +170,7 @@ class _GymnasiumGroup:
 
 
 def _is_stock_game(source: EnvSource) -> bool:
-    return bool(source.frame_size) and not source.wrappers and not source.kwargs
+    return bool(source.frame_size) and not (source.atari or source.wrappers or source.kwargs)
 
 
 def training_identity(source: EnvSource) -> dict[str, str]:

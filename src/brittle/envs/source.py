@@ -2,9 +2,9 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +12,8 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from brittle import usercode
 from brittle.envs import atari
-from brittle.envs.spaces import Spaces, channels_last_shape, spaces_of
+from brittle.envs.sb3_atari import AtariSettings, Sb3Game, settings_of
+from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spaces_of
 from brittle.envs.stack import FrameStack
 from brittle.envs.twins import TWINS, Twin
 from brittle.errors import InputError, blaming, missing_extra
@@ -20,6 +21,13 @@ from brittle.errors import InputError, blaming, missing_extra
 DEFAULT_STEP_CAP = 10_000
 
 EnvLike = str | Callable[..., gym.Env[Any, Any]]
+
+
+def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
+    """The wrappers from the outside in, and then the environment itself."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +38,8 @@ class EnvSource:
     wrappers: tuple[Any, ...] = ()
     frame_stack: int = 1
     max_steps: int | None = None
-    frame_size: int | None = None  # set for Atari games under the standard preprocessing
+    frame_size: int | None = None  # set for Atari games whose frames brittle prepares
+    atari: AtariSettings | None = None  # with `frame_size`: they are prepared as in Stable-Baselines3
 
     @property
     def is_atari(self) -> bool:
@@ -49,10 +58,16 @@ class EnvSource:
                 if "Box2D" in str(error):
                     raise missing_extra("box2d", error) from error
                 raise
-            for wrapper in self.wrappers:
-                env = usercode.resolve(wrapper)(env)
+            for wrapper in map(usercode.resolve, self.wrappers):
+                settings = settings_of(wrapper)  # AtariWrapper itself would score single lives, and clip them
+                env = Sb3Game(env, settings) if settings else wrapper(env)
         if not isinstance(env, gym.Env):
             raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a Gymnasium environment.")
+        if hasattr(env.unwrapped, "ale"):
+            for layer in layers(env):
+                atari.check_whole_games(layer)
+            if self.frame_stack > 1 and len(shape := env.observation_space.shape or ()) == 2:
+                env = gym.wrappers.ReshapeObservation(env, (1, *shape))  # grey frames are stacked, not joined
         return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
 
     def _make_bare(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
@@ -62,9 +77,10 @@ class EnvSource:
             target = gym.spec(target.name) if target.name in gym.registry else target.resolve()
         if not isinstance(target, EnvSpec):
             return target(**kwargs)
-        if self.frame_size:
+        if self.frame_size and not self.atari:
             return atari.make_game(target, kwargs, self.frame_size)
-        return gym.make(target, disable_env_checker=True, **kwargs)
+        env = gym.make(target, disable_env_checker=True, **kwargs)
+        return Sb3Game(env, self.atari) if self.atari else env
 
     @functools.cached_property
     def spaces(self) -> Spaces:
@@ -84,7 +100,17 @@ class EnvSource:
             return atari.needs_serving(game)
 
     @functools.cached_property
+    def shows_raw_screen(self) -> bool:
+        """Whether this is an Atari game whose frames nothing has prepared yet."""
+        if not self.is_atari or self.frame_size or self.spaces.kind != "image":
+            return False
+        with closing(replace(self, frame_stack=1).make()) as game:
+            return game.observation_space.shape == game.unwrapped.observation_space.shape
+
+    @functools.cached_property
     def step_cap(self) -> int:
+        if self.atari and not (self.max_steps or self.time_limit):
+            return atari.STEP_CAP * atari.FRAME_SKIP // min(max(self.atari.frame_skip, 1), atari.FRAME_SKIP)
         return self.max_steps or self.time_limit or (atari.STEP_CAP if self.is_atari else DEFAULT_STEP_CAP)
 
     @functools.cached_property
@@ -99,12 +125,18 @@ class EnvSource:
         return twin if self.step_cap == spec.max_episode_steps == twin.time_limit else None
 
     def showing(self, shape: tuple[int, ...]) -> "EnvSource":
+        """With the frames that were recorded. Of Atari games, only Stable-Baselines3's have their channels last."""
+        return self.showing_agent(shape, None if channels_first(shape) else AtariSettings())
+
+    def showing_agent(self, shape: tuple[int, ...], settings: AtariSettings | None) -> "EnvSource":
         """With the frame size and stack that images of this shape imply."""
         if len(shape) != 3 or self.spaces.kind != "image":
             return self
-        (height, width, channels), own = channels_last_shape(shape), channels_last_shape(self.spaces.shape)
-        if self.is_atari and height == width and (height, width, channels) != own:
-            return replace(self, frame_size=height, frame_stack=channels)
+        height, width, channels = channels_last_shape(shape)
+        own = channels_last_shape(self.spaces.shape)
+        if height == width and self.shows_raw_screen:
+            settings = settings and replace(settings, screen_size=height)
+            return replace(self, frame_size=height, frame_stack=channels, atari=settings)
         return replace(self, frame_stack=channels // own[-1]) if channels > own[-1] and self.frame_stack == 1 else self
 
     def describe(self) -> dict[str, Any]:
@@ -115,6 +147,7 @@ class EnvSource:
             "frame_stack": self.frame_stack,
             "frame_size": self.frame_size,
             "max_steps": self.step_cap,
+            **({"atari_wrapper": asdict(self.atari)} if self.atari else {}),
         }
 
 

@@ -1,13 +1,15 @@
 """Frame stacks, laid out as Stable-Baselines3's VecFrameStack lays them out."""
 
 from collections import deque
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 
 from brittle.envs.spaces import channels_first
 from brittle.errors import InputError
+
+NEW_STACK = "brittle_new_stack"  # true in the `info` of a step whose frame has none before it
 
 
 class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
@@ -27,6 +29,12 @@ class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self._frames.extend(self._blank)
         return super().reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if NEW_STACK in (info or ()) and info[NEW_STACK]:
+            self._frames.extend(self._blank)
+        return self.observation(observation), reward, terminated, truncated, info
 
     def observation(self, observation: Any) -> np.ndarray:
         self._frames.append(np.array(observation))

@@ -1,0 +1,126 @@
+"""An agent in an environment: each as the other needs it, or a refusal."""
+
+from dataclasses import asdict, replace
+
+from brittle import usercode
+from brittle.agents.base import Agent, NetworkAgent
+from brittle.agents.crop import CropAgent
+from brittle.agents.network import Network
+from brittle.agents.origin import Origin
+from brittle.agents.statistics import REMEDY
+from brittle.envs.layout import Layout, describe_layout, layout_of, positions
+from brittle.envs.sb3_atari import AtariSettings, settings_of
+from brittle.envs.source import EnvSource
+from brittle.envs.spaces import Spaces
+from brittle.envs.strides import could_be_a_step
+from brittle.errors import InputError
+
+
+def with_its_frames(agent: Agent, source: EnvSource) -> EnvSource:
+    """The environment with the preprocessing and the stack that the agent was trained on."""
+    origin = agent.origin
+    if origin.frame_size and source.is_atari and not source.frame_size:
+        # The file names the preprocessing, so the user's wrappers go on top of it.
+        wrappers = source.wrappers
+        if origin.atari and wrappers and settings_of(usercode.resolve(wrappers[0])) == AtariSettings():
+            wrappers = wrappers[1:]
+        if not any(settings_of(usercode.resolve(wrapper)) for wrapper in wrappers):
+            source = replace(source, wrappers=wrappers, frame_size=origin.frame_size, atari=origin.atari)
+    source = source.showing_agent(agent.obs_shape, origin.atari)
+    if not agent.accepts(source.spaces.shape) and source.frame_stack == 1:
+        return replace(source, frame_stack=origin.frame_stack)
+    return source
+
+
+def _atari_notes(source: EnvSource) -> list[str]:
+    if source.atari:
+        arguments = ", ".join(f"{name}={value}" for name, value in asdict(source.atari).items())
+        return [f"Frames are those of Stable-Baselines3's AtariWrapper({arguments}). Scores are for whole games."]
+    if source.frame_size:
+        return ["Frames have brittle's own Atari preprocessing. Scores are for whole games."]
+    if source.is_atari and source.spaces.kind == "image" and not source.shows_raw_screen:
+        return ["Frames have the Atari preprocessing of the wrappers that were given."]
+    return []
+
+
+def _check_sizes(agent: Agent, source: EnvSource) -> None:
+    spaces = source.spaces
+    states = agent.network.inputs.n_states if isinstance(agent, NetworkAgent) else spaces.n_states
+    if not agent.accepts(spaces.shape) or agent.n_actions != spaces.n_actions or states != spaces.n_states:
+        stacked = agent.n_actions == spaces.n_actions and len(agent.obs_shape) == len(spaces.shape) == 1
+        raise InputError(
+            f"{agent.origin.name} does not fit {source.name}: it takes observations of shape {agent.obs_shape}"
+            f"{f' with {states} values' if states else ''} and has {agent.n_actions} actions, "
+            "where the environment has "
+            f"{spaces.shape}{f' with {spaces.n_states} values' if spaces.n_states else ''} and {spaces.n_actions}. "
+            f"Check --env{' and --frame-stack' if stacked else ''}."
+        )
+
+
+def _check_starts(agent: Agent, source: EnvSource) -> None:
+    spaces = source.spaces
+    base = agent.base if isinstance(agent, CropAgent) else agent
+    starts = {"actions": (agent.origin.action_start, spaces.action_start)}
+    if isinstance(base, NetworkAgent) and spaces.n_states:
+        starts["observations"] = (int(base.network.inputs.offset), int(spaces.low))
+    for what, (own, given) in starts.items():
+        if own not in (None, given):
+            why = " (Stable-Baselines3 ignores a Discrete space's `start`)" if own == 0 else ""
+            raise InputError(
+                f"{agent.origin.name} counts {what} from {own}{why}, but those of {source.name} start at {given}. "
+                f"Give a --wrapper whose {what} start at {own}, and which maps them as your deployment does."
+            )
+
+
+def rearranged(network: Network, wanted: Layout, held: Layout) -> Network:
+    """The same function of a Dict, for features in another order of its keys."""
+    order = positions(wanted, held)
+    inputs = network.inputs
+    first, *rest = network.layers
+    return Network(
+        replace(inputs, offset=inputs.offset[order], scale=inputs.scale[order], clip=inputs.clip[order]),
+        (replace(first, weight=first.weight[order]), *rest),
+    )
+
+
+def _in_key_order(agent: Agent, spaces: Spaces, held: Layout) -> Agent:
+    """The agent is rearranged, since logs and bounds on features follow the environment's order."""
+    wanted = layout_of(spaces.native)
+    origin = replace(agent.origin, layout=wanted)
+    if not held or held == wanted:
+        return replace(agent, origin=origin)
+    if sorted(held) == sorted(wanted):
+        if isinstance(agent, NetworkAgent):
+            return replace(agent, network=rearranged(agent.network, wanted, held), origin=origin)
+        if isinstance(agent, CropAgent):
+            base = _in_key_order(agent.base, spaces, held)
+            return replace(agent, base=base, values=rearranged(agent.values, wanted, held), origin=origin)
+    raise InputError(
+        f"{origin.name} reads {describe_layout(held)}, but the environment gives {describe_layout(wanted)}. "
+        "Check --env, or give a --wrapper that shows the agent its own observations."
+    )
+
+
+def _check_not_normalised(origin: Origin, source: EnvSource) -> None:
+    if origin.last_step is None:
+        return
+    before, after = origin.last_step
+    if origin.layout:
+        order = positions(layout_of(source.spaces.native), origin.layout)
+        before = before[:, order]
+        after = after[:, order]
+    if before.shape[1:] == source.spaces.shape and not could_be_a_step(before, after, source):
+        raise InputError(
+            f"{origin.name} seems to have been trained under VecNormalize: its last observation is none that "
+            f"{source.name} would give. Its statistics are missing. {REMEDY}"
+        )
+
+
+def fitted(agent: Agent, source: EnvSource) -> Agent:
+    spaces = source.spaces
+    _check_sizes(agent, source)
+    _check_starts(agent, source)
+    arranged = _in_key_order(agent, spaces, agent.origin.layout)
+    _check_not_normalised(agent.origin, source)
+    origin = replace(arranged.origin, last_step=None).noting(*_atari_notes(source))
+    return replace(arranged, action_start=spaces.action_start, spaces=spaces, origin=origin)

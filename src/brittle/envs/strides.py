@@ -1,0 +1,49 @@
+"""Whether one observation could follow another, by what random play shows of an environment."""
+
+from contextlib import closing
+
+import numpy as np
+
+from brittle.envs.guarded import GuardedEnv
+from brittle.envs.source import EnvSource
+from brittle.seeds import stream
+
+_EPISODES = 20
+_STEPS = 200
+_MARGIN = 3  # a trained agent may move faster than random play
+
+
+def _episode(env: GuardedEnv, n_actions: int, seed: int) -> np.ndarray:
+    rows = [env.reset(seed)]
+    for action in np.random.default_rng(seed).integers(n_actions, size=_STEPS):
+        observation, _, terminated, truncated = env.step(action)
+        rows.append(observation)
+        if terminated or truncated:
+            break
+    return np.array(rows, float).reshape(len(rows), -1)
+
+
+def _regularities(rows: np.ndarray) -> np.ndarray:
+    """Which features are whole numbers in all rows, and which neighbours are an angle's cosine and sine."""
+    on_the_circle = np.isclose(rows[:, :-1] ** 2 + rows[:, 1:] ** 2, 1, atol=1e-4)
+    return np.concatenate([(rows == rows.round()).all(0), on_the_circle.all(0)])
+
+
+def could_be_a_step(before: np.ndarray, after: np.ndarray, source: EnvSource) -> bool:
+    """Whether each row of `after` could follow that row of `before`, or open an episode."""
+    before = before.reshape(len(before), -1)
+    after = after.reshape(len(after), -1)
+    episodes = []
+    with closing(GuardedEnv(source)) as env:
+        for index in range(_EPISODES):
+            episodes.append(_episode(env, source.spaces.n_actions, stream(0, "strides", index)))
+            stride = np.max([np.abs(np.diff(rows, axis=0)).max(0) for rows in episodes], axis=0)
+            starts = np.array([rows[0] for rows in episodes])
+            # In the end, nothing is known of the features that random play never moved.
+            unknown = (stride == 0) & (index == _EPISODES - 1)
+            follows = ((np.abs(after - before) <= _MARGIN * stride) | unknown).all(1)
+            opens = (np.abs(after - starts.mean(0)) <= 2 * np.ptp(starts, axis=0) + 1e-6).all(1)
+            kept = _regularities(np.concatenate([before, *episodes])) & ~np.append(unknown, unknown[:-1] | unknown[1:])
+            if (follows | opens).all() and _regularities(after)[kept].all():
+                return True
+    return False
