@@ -195,8 +195,3 @@ def test_an_episode_that_the_log_leaves_is_not_terminal(read):
     rows = "".join(f"0,0,0,0,1,1,{episode},{(episode, step) == (1, 2)}\n" for episode in range(3) for step in range(3))
     demos = read("s0,s1,s2,s3,action,reward,episode,done\n" + rows)
     assert demos.terminated[demos.last].tolist() == [False, True, False]
-
-
-def test_interleaved_steps_without_episodes_are_refused(read):
-    with pytest.raises(InputError, match=r"Row 3, column 't'.*episode column"):
-        read("s0,s1,s2,s3,action,t\n" + "".join(f"0,0,0,0,1,{step // 4}\n" for step in range(20)))

@@ -1,7 +1,7 @@
 """Watched steps of an agent."""
 
 import hashlib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,27 +16,39 @@ class Demonstrations:
     next_observations: np.ndarray
     terminated: np.ndarray
     last: np.ndarray  # the next row does not continue this one
-    has_successor: np.ndarray  # false where a log ends without the observation that followed
+    has_successor: np.ndarray  # false where the log does not show the observation that followed
+    episode: np.ndarray | None = None  # each row's episode, where gaps make `last` true inside episodes too
+    paid_out: np.ndarray | None = None  # time limits whose reward is paid for ending, so that no value follows
+    notes: tuple[str, ...] = ()  # what was reordered, left unpaired or read with loss
+    obstacle: str | None = None  # why values cannot be learned from these rows, and the remedy
 
     def __len__(self) -> int:
         return len(self.actions)
 
     @property
     def episodes(self) -> int:
-        return int(self.last.sum())
+        return int(self.last.sum()) if self.episode is None else len(np.unique(self.episode))
+
+    @property
+    def terminals(self) -> int:
+        """How many steps reach a true terminal state."""
+        return int(self.terminated.sum())
+
+    def _columns(self) -> dict[str, np.ndarray]:
+        return {name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)}
 
     def _select(self, rows: np.ndarray) -> "Demonstrations":
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        kept = replace(self, **{name: column[rows] for name, column in columns.items() if column is not None})
+        kept = replace(self, **{name: column[rows] for name, column in self._columns().items()})
         return replace(kept, last=kept.last | (np.diff(rows, append=-1) != 1))
 
     def first(self, steps: int) -> "Demonstrations":
         return self._select(np.arange(min(steps, len(self))))
 
     def with_known_outcomes(self) -> "Demonstrations":
-        """The steps that a value can be learned from."""
-        return self._select(np.flatnonzero(self.has_successor | self.terminated))
+        """The steps that a value can be learned from. In them, `terminated` marks where no value follows."""
+        final = self.terminated if self.paid_out is None else self.terminated | self.paid_out
+        known = (self.has_successor | final) & (self.obstacle is None)
+        return replace(self, terminated=final)._select(np.flatnonzero(known))
 
     def sha256(self) -> str:
-        columns = (getattr(self, field.name) for field in fields(self))
-        return hashlib.sha256(b"".join(column.tobytes() for column in columns if column is not None)).hexdigest()
+        return hashlib.sha256(b"".join(column.tobytes() for column in self._columns().values())).hexdigest()

@@ -14,7 +14,8 @@ _DECORATION = r"np\.\w+|array|tensor|,?\s*dtype=[\w.]+|[\[\]()]"
 
 
 def _as_numbers(texts: Any) -> np.ndarray:
-    return np.asarray(pd.to_numeric(texts, errors="coerce"), float)
+    """Whole numbers stay integers, since a float cannot hold the largest."""
+    return np.asarray(pd.to_numeric(np.asarray(texts, object), errors="coerce"))
 
 
 class Cells:
@@ -74,10 +75,11 @@ class Cells:
         counts = text.str.count(" ").to_numpy() + 1
         usual = int(np.median(counts))
         self.refuse(column, counts != usual, f"does not hold {usual} numbers, as the other rows do.")
-        values = np.empty((len(text), usual))
+        parts = []
         for start in range(0, len(text), 50_000):  # in parts, since each number is a Python string for a moment
             words = " ".join(text.iloc[start : start + 50_000]).split(" ")
-            values[start : start + 50_000] = _as_numbers(words).reshape(-1, usual)
+            parts.append(_as_numbers(words).reshape(-1, usual))
+        values = np.concatenate(parts)
         self.refuse(column, ~np.isfinite(values).all(1), "is not a list of finite numbers.")
         return values
 
@@ -90,3 +92,11 @@ class Cells:
         flags = self.table[column].str.lower().str.strip("[]").map(_FLAGS)
         self.refuse(column, flags.isna(), "is neither true nor false. Use true and false, or 1 and 0.")
         return flags.to_numpy(bool)
+
+    def times(self, column: str) -> np.ndarray:
+        """Numbers or ISO dates, and NaN for anything else."""
+        text = self.table[column].str.replace(",", ".")
+        if np.isfinite(_as_numbers(text.iloc[:1])).all():
+            return _as_numbers(text)
+        dates: Any = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
+        return (dates - dates.min()).dt.total_seconds().to_numpy()

@@ -4,10 +4,10 @@ import zipfile
 from pathlib import Path
 
 from brittle.demos.base import Demonstrations
-from brittle.demos.log import demonstrations_from
 from brittle.demos.minari import find_dataset, read_minari
 from brittle.demos.npz import read_npz, write_npz
 from brittle.demos.table import read_table, write_table
+from brittle.demos.transitions import demonstrations_from
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, blaming
 from brittle.limits import MAX_DEMOS_BYTES, check_file
@@ -19,7 +19,7 @@ def load_demonstrations(given: str | Path | Demonstrations, source: EnvSource) -
     path = Path(given).expanduser()
     with blaming(f"Cannot read demonstrations from {path}"):
         if dataset := find_dataset(path):
-            return demonstrations_from(read_minari(dataset, source.spaces), source)
+            return demonstrations_from(read_minari(dataset, source), source)
         if not path.is_file():
             raise InputError(f"No such file or local Minari dataset: {path}")
         check_file(path, MAX_DEMOS_BYTES)

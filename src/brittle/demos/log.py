@@ -1,11 +1,14 @@
-"""What a reader finds in a file, and how that becomes demonstrations for an environment."""
+"""What a reader finds in a file, checked against an environment."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from brittle.demos.base import Demonstrations
+from brittle.demos.names import FLAGS
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
 from brittle.errors import InputError
@@ -13,16 +16,75 @@ from brittle.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Log:
-    """One row a step, with the environment's own actions. None stands for what the file does not say."""
+    """One row a step, in the file's order. None stands for what the file does not say."""
 
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray | None = None
     next_observations: np.ndarray | None = None
-    ends: np.ndarray | None = None  # an episode is known to end at this step, for whatever reason
+    done: np.ndarray | None = None  # an episode ends at this step, for whatever reason
     terminated: np.ndarray | None = None  # only where the file tells terminal states from time limits
     truncated: np.ndarray | None = None
-    cuts: np.ndarray | None = None  # the log leaves an episode here, which need not have ended
+    starts: np.ndarray | None = None
+    workers: tuple[np.ndarray, ...] = ()  # each row's environment; of an array's two axes, either may count them
+    episode: np.ndarray | None = None
+    step: np.ndarray | None = None
+    step_is_time: bool = False  # in ticks of the log's own, which need not be the environment's steps
+    clocks: tuple[np.ndarray, ...] = ()  # times and row numbers, which may give the order
+    notes: tuple[str, ...] = ()
+
+    @property
+    def flagged(self) -> np.ndarray:
+        """The steps that are marked as ending an episode."""
+        marks = [mark for mark in (self.done, self.terminated, self.truncated) if mark is not None]
+        return np.any(marks, axis=0) if marks else np.zeros(len(self.actions), bool)
+
+    @property
+    def has_flags(self) -> bool:
+        return any(mark is not None for mark in (self.done, self.terminated, self.truncated))
+
+    def select(self, rows: np.ndarray) -> "Log":
+        columns: dict[str, Any] = {name: one[rows] for name, one in vars(self).items() if isinstance(one, np.ndarray)}
+        workers = tuple(worker[rows] for worker in self.workers)
+        return replace(self, **columns, workers=workers, clocks=tuple(clock[rows] for clock in self.clocks))
+
+
+def read_flags(roles: dict[str, list[str]], read: Callable[[str], np.ndarray]) -> dict[str, Any]:
+    """A log's fields for the ends of episodes."""
+    flags = {role: np.any([read(name) for name in roles[role]], axis=0) for role in FLAGS if role in roles}
+    if "not_done" in flags:
+        flags["terminal"] = flags.get("terminal", False) | ~flags["not_done"]
+    if "terminal" in flags:
+        # Some libraries count time limits as terminal, and those keep no other mark of an end.
+        role = "terminated" if "done" in flags else "done"
+        flags[role] = flags.get(role, False) | flags["terminal"]
+    return {"starts": flags.get("start")} | {role: flags.get(role) for role in ("done", "terminated", "truncated")}
+
+
+def read_labels(columns: list[np.ndarray]) -> np.ndarray:
+    """One number for each combination of labels: in their own order if they count, and else as they appear."""
+    combined = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        codes, labels = pd.factorize(column)
+        numbers = np.asarray(pd.to_numeric(labels, errors="coerce"), float)
+        if np.ptp(numbers) < 10 * len(labels):
+            codes = np.unique(numbers, return_inverse=True)[1][codes]
+        combined = np.unique(combined * len(labels) + codes, return_inverse=True)[1]
+    return combined
+
+
+def read_counters(steps: list[np.ndarray], clocks: list[np.ndarray]) -> dict[str, Any]:
+    """A log's fields for its order. Of several step counters, the one that restarts most often is the step."""
+    if not steps:
+        return {"clocks": tuple(clocks)}
+    step, *others = sorted(steps, key=lambda counter: len(np.unique(counter)))
+    if not (step % 1).any():
+        return {"step": step.astype(np.int64), "clocks": (*others, *clocks)}
+    gaps = np.diff(np.unique(step.round(6)))
+    ticks = (step - step.min()) / (np.median(gaps) if len(gaps) else 1)
+    if np.abs(ticks - ticks.round()).max() > 0.25:
+        return {"clocks": (step, *others, *clocks)}
+    return {"step": ticks.round().astype(np.int64), "step_is_time": True, "clocks": (*others, *clocks)}
 
 
 def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
@@ -35,6 +97,8 @@ def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
     values = values.reshape(len(values), *spaces.shape)
     if not (finite := np.isfinite(values).reshape(len(values), -1).all(1)).all():
         raise InputError(f"The observation of step {finite.argmin() + 1} is NaN or infinite.")
+    if spaces.dtype.kind in "iu" and values.dtype.kind == "f" and (values % 1).any():
+        raise InputError(f"{env} shows whole numbers, but the log has fractions. Give raw observations.")
     if spaces.kind == "image":
         return values.astype(spaces.dtype, copy=False)
     # Environments do overstep their stated bounds, but rarely and by little.
@@ -45,7 +109,7 @@ def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
             f"Feature {outside.mean(0).argmax()} of the observations lies far outside what {env} can show. "
             "Check --env and the order of the features, and give raw observations, not normalised ones."
         )
-    return values.astype(spaces.dtype)
+    return values.astype(spaces.dtype, copy=False)
 
 
 def _actions(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
@@ -60,54 +124,22 @@ def _actions(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
     return values.ravel().astype(np.int32) - spaces.action_start
 
 
-def _terminal_states(ends: np.ndarray, last: np.ndarray, time_limit: int | None) -> np.ndarray:
-    """The ends that are no time limit: neither the environment's, nor a greatest length that episodes share."""
-    rows = np.flatnonzero(last)
-    lengths = np.diff(rows, prepend=-1)
-    longest = lengths == lengths.max(initial=0)
-    timed_out = (lengths >= (time_limit or np.inf)) | (
-        longest & (longest.sum() > max(1, len(rows) / 10)) & (lengths % 50 == 0)
-    )
-    terminated = np.zeros_like(ends)
-    terminated[rows[~timed_out]] = True
-    return terminated & ends
-
-
-def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
-    spaces, count = source.spaces, len(log.actions)
+def checked(log: Log, source: EnvSource) -> Log:
+    """With observations as the environment shows them, and actions as indices from 0."""
+    spaces = source.spaces
+    count = len(log.actions)
     if not count:
         raise InputError("The demonstrations hold no steps.")
-    if any(column is not None and len(column) != count for column in vars(log).values()):
+    if any(isinstance(column, np.ndarray) and len(column) != count for column in vars(log).values()):
         raise InputError("The demonstrations' arrays have different lengths.")
-    observations, actions = (
-        _observations(log.observations, spaces, source.name),
-        _actions(log.actions, spaces, source.name),
-    )
     rewards = None if log.rewards is None else log.rewards.reshape(count).astype(np.float32)
     if rewards is not None and not np.isfinite(rewards).all():
         raise InputError(f"The reward of step {np.isfinite(rewards).argmin() + 1} is NaN or infinite.")
-
-    marks = [column.astype(bool) for column in (log.ends, log.terminated, log.truncated) if column is not None]
-    ends = np.any(marks, axis=0) if marks else np.zeros(count, bool)
-    last = ends if log.cuts is None else ends | log.cuts
-    if log.next_observations is None:
-        successors = np.roll(observations, -1, axis=0)
-        has_successor = ~last & (np.arange(count) < count - 1) & bool(marks)
-    else:
-        successors, has_successor = _observations(log.next_observations, spaces, source.name), np.ones(count, bool)
-    breaks = np.ones(count, bool)
-    same = successors[:-1] == observations[1:]
-    if spaces.kind == "vector":
-        same = np.isclose(successors[:-1], observations[1:], rtol=1e-4, atol=1e-6)
-    breaks[:-1] = ~same.all(tuple(range(1, same.ndim)))
-    if not marks and breaks.mean() < 0.5:  # more breaks than that are shuffled steps, not episodes
-        ends[:-1] = breaks[:-1]
-    if log.terminated is not None:
-        terminated = log.terminated.astype(bool)
-    else:
-        terminated = (
-            ends & ~log.truncated.astype(bool)
-            if log.truncated is not None
-            else _terminal_states(ends, last | breaks, source.time_limit)
-        )
-    return Demonstrations(observations, actions, rewards, successors, terminated, last | breaks, has_successor)
+    following = log.next_observations
+    return replace(
+        log,
+        observations=_observations(log.observations, spaces, source.name),
+        actions=_actions(log.actions, spaces, source.name),
+        rewards=rewards,
+        next_observations=None if following is None else _observations(following, spaces, source.name),
+    )

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
+from brittle.demos.jpeg import jpeg_notes
 from brittle.demos.log import Log
-from brittle.envs.spaces import Spaces
+from brittle.envs.source import EnvSource
 from brittle.errors import InputError, import_extra
 from brittle.limits import MAX_DEMOS_BYTES, check_size
 
@@ -20,17 +21,23 @@ def find_dataset(given: str | Path) -> Path | None:
     return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
 
 
-def read_minari(folder: Path, spaces: Spaces) -> Log:
+def read_minari(folder: Path, source: EnvSource) -> Log:
+    spaces = source.spaces
     check_size(folder, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()), MAX_DEMOS_BYTES)
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if not {"observation_space", "action_space"} <= metadata.keys():
         # Minari would find them by building the environment that the file names, which runs its code.
         raise InputError(f"{folder} does not state its spaces. Save it again with a current Minari.")
     check_size(f"{folder}, unpacked,", metadata["total_steps"] * spaces.low.nbytes, MAX_DEMOS_BYTES)
-    storage = import_extra("minari.dataset.minari_storage", "minari").MinariStorage.read(folder)
+    minari = import_extra("minari.dataset.minari_storage", "minari")
+    storage = minari.MinariStorage.read(folder)
+    notes = ()
+    if metadata.get("jpeg_encoding", True):
+        notes = jpeg_notes(folder, storage.observation_space, minari.is_image_space, source)
     rows = []
     for episode in storage.get_episodes(range(storage.total_episodes)):
-        seen, steps = episode["observations"], len(episode["rewards"])
+        seen = episode["observations"]
+        steps = len(episode["rewards"])
         if spaces.flattened:
             seen = np.stack([spaces.encode(one) for one in iterate(batch_space(spaces.native, steps + 1), seen)])
         rows.append(
@@ -45,4 +52,5 @@ def read_minari(folder: Path, spaces: Spaces) -> Log:
         )
     if not rows:
         raise InputError(f"{folder} holds no episodes.")
-    return Log(*map(np.concatenate, zip(*rows, strict=True)))
+    observations, actions, rewards, following, done, terminated = map(np.concatenate, zip(*rows, strict=True))
+    return Log(observations, actions, rewards, following, done, terminated.astype(bool), notes=notes)

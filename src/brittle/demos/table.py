@@ -4,6 +4,7 @@ import csv
 import itertools
 import math
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +13,15 @@ import pandas as pd
 
 from brittle.demos.base import Demonstrations
 from brittle.demos.cells import Cells
-from brittle.demos.log import Log
+from brittle.demos.log import Log, read_counters, read_flags, read_labels
+from brittle.demos.names import find_roles, has_role, plain, unread_ends
 from brittle.envs.spaces import Spaces
 from brittle.errors import InputError
 from brittle.runs.files import write_atomically
 
-_ROLES = {
-    "action": r"a|acts?|actions?",
-    "reward": r"r|rews?|rewards?",
-    "terminated": r"terminated|terminations?",
-    "truncated": r"truncated|truncations?|timeouts?",
-    "done": r"dones?|terminals?|is_(done|last|terminal)",
-    "start": r"episode_starts?|is_first",
-    "episode": r"(episode|ep|traj|trajectory)(_?(id|idx|index|no|num|number))?",
-    "worker": r"(env|worker)(_?(id|idx|index))?",
-    "step": r"t|(time_?)?steps?(_?(id|idx|index|no|num|number))?",
-}
-_IGNORED = r"|unnamed_\d+|index|level_0|id|row|time|timestamp|seed|infos?"
-_OBSERVATION = r"(?:s|obs|observations?|states?)(?:_?(\d+)|_(.+))?"
+_IGNORED = r"seed|infos?"
+_OBSERVATION = r"(?:s|obs|observations?|states?)(?:\d+|_.+)?"
 _TITLE_ROWS = 50
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
 def _find_header(path: Path) -> tuple[int, str, list[str]]:
@@ -43,7 +30,7 @@ def _find_header(path: Path) -> tuple[int, str, list[str]]:
         for position, line in enumerate(itertools.islice(iter(lambda: file.readline(2**16), ""), _TITLE_ROWS)):
             for separator in "\t;,|":
                 names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if sum(map(bool, names)) > 1 and any(re.fullmatch(_ROLES["action"], _plain(name)) for name in names):
+                if sum(map(bool, names)) > 1 and any(has_role(name, "action") for name in names):
                     return position, separator, [name.strip() for name in names]
     raise InputError(f"{path} has no header with a column named `action`. Save it as UTF-8 CSV, with a header row.")
 
@@ -66,7 +53,8 @@ def _read_cells(path: Path) -> Cells:
     table.index += position + 1
     table = table[(table != "").any(axis=1) & (table != table.iloc[0]).any(axis=1)]  # joined logs repeat the header
     table.columns = names
-    table = table.loc[:, [not re.fullmatch(_IGNORED, _plain(name)) for name in names]]
+    spare = pd.Index(names).duplicated() & [has_role(name, "index") for name in names]
+    table = table.loc[:, ~spare & [not re.fullmatch(_IGNORED, plain(name)) for name in names]]
     if table.empty:
         raise InputError(f"{path} has a header, but no steps.")
     if table.columns.has_duplicates:
@@ -74,26 +62,20 @@ def _read_cells(path: Path) -> Cells:
     return Cells(table, separator)
 
 
-def _roles(columns: list[str]) -> dict[str, str]:
-    roles = {}
-    for role, pattern in _ROLES.items():
-        found = [column for column in columns if re.fullmatch(pattern, _plain(column))]
-        found = [column for column in found if len(column) > 1] or found  # a lone letter may name a feature
-        if len(found) > 1:
-            raise InputError(
-                f"The columns {found[0]!r} and {found[1]!r} could both be the {role}. Remove or rename one."
-            )
-        if found:
-            roles[role] = found[0]
-    return roles
+def _in_number_order(columns: list[str]) -> list[str]:
+    """Columns that differ only in their numbers, such as x0, x1, x10, x2, trade places to count upwards."""
+    families = defaultdict(list)
+    for column in columns:
+        families[re.sub(r"\d+", "#", plain(column))].append(column)
+    for family in families.values():
+        family.sort(key=lambda column: [int(number) for number in re.findall(r"\d+", column)], reverse=True)
+    return [families[re.sub(r"\d+", "#", plain(column))].pop() for column in columns]
 
 
 def _feature_columns(names: dict[str, str], cells: Cells, size: int) -> list[str]:
-    """Of columns by plain name: those called observations, in the order of their numbers; or else all of them."""
-    matches = {column: match for name, column in names.items() if (match := re.fullmatch(_OBSERVATION, name))}
-    columns = list(matches or names.values())
-    if matches and all(match[1] for match in matches.values()):
-        columns.sort(key=lambda column: int(matches[column][1]))
+    """Of columns by plain name: those called observations, or else all of them."""
+    called = [column for name, column in names.items() if re.fullmatch(_OBSERVATION, name)]
+    columns = _in_number_order(called or list(names.values()))
     if len(columns) != size and not (len(columns) == 1 and cells.holds_vectors(columns[0])):
         raise InputError(
             f"The environment shows {size} features, but the log has {len(columns)} columns for them "
@@ -102,55 +84,54 @@ def _feature_columns(names: dict[str, str], cells: Cells, size: int) -> list[str
     return columns
 
 
-def _in_episode_order(cells: Cells, roles: dict[str, str]) -> np.ndarray | None:
-    """Sorts interleaved episodes apart, and gives where the columns that count episodes or steps show an end."""
-    table, labels = cells.table, [roles[role] for role in ("worker", "episode") if role in roles]
-    for column in labels:
-        cells.refuse(column, table[column] == "", "is empty. Give every row its episode.")
-    groups = table.groupby(labels, sort=False).ngroup().to_numpy() if labels else np.zeros(len(table), int)
-    steps = cells.numbers([roles["step"]])[:, 0] if "step" in roles else np.arange(len(table))
-    countable = "episode" in roles and not pd.DataFrame({"group": groups, "step": steps}).duplicated().any()
-    order = np.lexsort((steps, groups)) if countable else np.argsort(groups, kind="stable")
-    cells.table = table.iloc[order]
-    ends = np.append((np.diff(groups[order]) != 0) | (np.diff(steps[order]) <= 0), False)
-    if "step" in roles and not countable and ends.mean() >= 0.5:
-        cells.refuse(roles["step"], np.roll(ends, 1), "does not count on from the row before. Add an episode column.")
-    return ends if ends.any() or "episode" in roles else None
+def _other_columns(cells: Cells, roles: dict[str, list[str]]) -> tuple[dict[str, str], dict[str, str]]:
+    """The columns with no role, by plain name: those of the present step, and those of the next."""
+    present = {}
+    following = {}
+    taken = set(itertools.chain(*roles.values()))
+    for column in cells.table.columns:
+        if column not in taken:
+            name, is_next = re.subn(r"^(next|new)_?|_(next|prime)(?=_|\d|$)", "", plain(column))
+            (following if is_next else present)[name] = column
+    return present, following
+
+
+def _labels(cells: Cells, columns: list[str]) -> np.ndarray:
+    for column in columns:
+        cells.refuse(column, cells.table[column] == "", "is empty. Give every row its episode and environment.")
+    return read_labels([cells.table[column].to_numpy() for column in columns])
 
 
 def read_table(path: Path, spaces: Spaces) -> Log:
     cells = _read_cells(path)
-    roles = _roles(list(cells.table.columns))
-    ends = _in_episode_order(cells, roles)
-    present, following = {}, {}
-    for column in (column for column in cells.table.columns if column not in roles.values()):
-        name, is_next = re.subn(r"^(next|new)_?|_(next|prime)(?=_|\d|$)", "", _plain(column))
-        (following if is_next else present)[name] = column
+    roles = find_roles(cells.table.columns)
     size = math.prod(spaces.shape)
+    present, following = _other_columns(cells, roles)
+    if len(present) + len(roles.get("worker", ())) == size and not any(map(cells.holds_vectors, present.values())):
+        roles.pop("worker", None)  # a word such as `rank` names a feature here, or one would be missing
+        present, following = _other_columns(cells, roles)
     features = _feature_columns(present, cells, size)
     successors = [following[name] for column in features for name in following if present.get(name) == column]
     if len(successors) != len(features) and any(re.fullmatch(_OBSERVATION, name) for name in following):
         successors = _feature_columns(following, cells, size)
 
-    flags = {role: cells.flags(roles[role]) for role in ("done", "start", "terminated", "truncated") if role in roles}
-    if "start" in flags:
-        flags["start"] = np.append(flags["start"][1:], False)
-    marks = [mark for mark in (ends, flags.get("start")) if mark is not None]
-    boundaries = np.any(marks, axis=0) if marks else None
-    actions = cells.values([roles["action"]])
+    actions = cells.values(roles["action"])
     allowed = np.arange(spaces.n_actions) + spaces.action_start
     cells.refuse(
-        roles["action"], ~np.isin(actions, allowed).all(1), f"is not an action from {allowed[0]} to {allowed[-1]}."
+        roles["action"][0], ~np.isin(actions, allowed).all(1), f"is not an action from {allowed[0]} to {allowed[-1]}."
     )
+    steps = [cells.numbers([column])[:, 0] for column in roles.get("step", ())]
+    clocks = [cells.times(column) for column in (*roles.get("clock", ()), *roles.get("index", ()))]
     return Log(
         observations=cells.values(features),
         actions=actions,
-        rewards=cells.values([roles["reward"]]) if "reward" in roles else None,
+        rewards=cells.values(roles["reward"]) if "reward" in roles else None,
         next_observations=cells.values(successors) if len(successors) == len(features) else None,
-        ends=flags.get("done", boundaries),
-        terminated=flags.get("terminated"),
-        truncated=flags.get("truncated"),
-        cuts=boundaries,
+        workers=(_labels(cells, roles["worker"]),) if "worker" in roles else (),
+        episode=_labels(cells, roles["episode"]) if "episode" in roles else None,
+        notes=unread_ends(column for column in present.values() if column not in features),
+        **read_flags(roles, cells.flags),
+        **read_counters(steps, [clock for clock in clocks if np.isfinite(clock).all()]),
     )
 
 
