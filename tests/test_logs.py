@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 from test_logs_toys import World, judge, played, save, source_of
 
+import brittle
 from brittle import InputError
 from brittle.demos.load import load_demonstrations
+from brittle.demos.table import read_table
 from brittle.learn.replay import Replay
 
 BARE = ["obs", "action", "reward"]
@@ -67,7 +69,7 @@ UNTOLD = {
     "newest first": lambda world: played(world)[DONE][::-1],
     "shuffled": lambda world: shuffled(played(world)[DONE]),
     "shuffled, with episodes": lambda world: shuffled(played(world)[[*BARE, "episode"]]),
-    "thinned": lambda world: played(world)[DONE][1::2],
+    "thinned": lambda world: played(world)[DONE][3::4],
 }
 
 
@@ -326,3 +328,25 @@ def test_codes_stored_raw_are_read(tmp_path):
 def test_pictures_stored_as_jpeg_are_read_and_named(tmp_path):
     demos = minari_dataset("picture", tmp_path)
     assert len(demos) == 40 and "JPEG" in demos.notes[0]
+
+
+def test_the_last_row_of_a_thinned_episode_is_not_terminal(path):
+    table = played("drift").query("step % 5 == 0")[[*BARE, "next_obs", "episode", "step"]]
+    demos = read(table, path, "drift")
+    assert (demos.episodes, demos.terminals) == (30, 0) and "episodes end" in demos.obstacle
+
+
+def test_behaviour_is_cloned_from_unpaired_rows(tmp_path):
+    path = save(shuffled(played("balanced")[DONE]), tmp_path / "log.npz")
+    copy = brittle.clone(path, "CartPole-v1", method="bc", episodes=2)
+    truth = played("balanced")
+    assert np.mean(copy.agent.act(np.array(truth.obs.tolist())) == truth.action) > 0.9
+    with pytest.raises(InputError, match="DQfD needs"):
+        brittle.clone(path, "CartPole-v1")
+
+
+@pytest.mark.parametrize("cell", ["{},{}", "[{} {}]"])
+def test_large_whole_numbers_are_read_exactly(cell, tmp_path):
+    header = "obs" if "[" in cell else "obs_0,obs_1"
+    (tmp_path / "log.csv").write_text(f"{header},action\n{cell.format(2**60 + 1, 3)},0\n")
+    assert read_table(tmp_path / "log.csv", source_of("walk").spaces).observations.tolist() == [[2**60 + 1, 3]]

@@ -170,7 +170,8 @@ class Dynamics:
         self._scale = 1 if self._source.spaces.kind == "discrete" else errors.mean(0) + 0.1 * typical
         self._own = (steps, rows)
         self.of_strangers = self._own_surprise(strangers)
-        self.of_peers = self._own_surprise(random_peers(self._episode, rows))
+        peers = random_peers(self._episode, rows)
+        self.of_peers = self._own_surprise(peers, peers != rows + 1)
         self.of_successors = self._own_surprise(rows + 1)
 
     def _own_surprise(self, later: np.ndarray, valid: np.ndarray | bool = True) -> np.ndarray:

@@ -47,7 +47,7 @@ def leads_to(log: Log, rows: np.ndarray, later: np.ndarray) -> np.ndarray:
     following = log.next_observations.reshape(seen.shape)
     size = max(1, _VALUES_AT_ONCE // seen.shape[1])
     # Rounding is measured against a step's change, since a slow feature is always close to its own value.
-    slack = 1e-3 * np.abs(following[:size] - seen[:size]).mean(0) if seen.dtype.kind == "f" else None
+    slack = 1e-3 * np.abs(following[:100] - seen[:100]).mean(0) if seen.dtype.kind == "f" else None
     same = np.zeros(len(rows), bool)
     for start in range(0, len(rows), size):
         one = following[rows[start : start + size]]

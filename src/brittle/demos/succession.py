@@ -91,9 +91,9 @@ class Succession:
         true = model.of_successors
         beyond = surprise > np.quantile(true, 0.99) + 0.1
         allowed = 0.3 * (model.of_strangers.mean() - true.mean())
-        skipping = model.of_later(2)
-        if len(skipping) and skipping.mean() - true.mean() > 0.3 * true.std():
-            allowed = min(allowed, max(0.05, 0.5 * (skipping.mean() - true.mean())))
+        for false in (model.of_later(2), model.of_peers):
+            if len(false) and false.mean() - true.mean() > 0.3 * true.std():
+                allowed = min(allowed, max(0.05, 0.5 * (false.mean() - true.mean())))
         return bool(z_score(beyond - 0.15) > 2 or z_score(surprise - true.mean() - allowed) > 3)
 
     def _fits(self, surprise: np.ndarray, false: np.ndarray) -> bool:
@@ -125,7 +125,6 @@ class Succession:
         ends = _some(np.flatnonzero(flagged[1:-1] & links.follows[:-2]) + 1)
         if links.stride > 1 and not self._fits(onward[covered], model.of_later(links.stride)):
             return thinned
-        fits = self._fits(onward[covered], model.of_peers)
         if reversal > _CLEAR:
             return backwards
         if (
@@ -137,9 +136,7 @@ class Succession:
             return backwards
         if self._is_jumpier(ends - 1, ends):
             return "the environment resets before the rows that are marked as ends, not after them"
-        ordered = fits or z_score(of_peers - onward) > 3
-        if z_score(model.of_peers - model.of_successors.mean()) < 2 * _CLEAR:  # order within episodes does not show
-            ordered = ordered or self._fits(onward[covered], model.of_strangers)
+        ordered = z_score(of_peers - onward) > 3 or self._fits(onward[covered], model.of_strangers)
         if self._misfit(onward[covered]) or not ordered:
             return (
                 f"its rows do not follow one another as the steps of {self._source.name} do, "
@@ -177,7 +174,7 @@ class Succession:
         rows = _some(np.flatnonzero(self._links.follows), len(found))
         if self._is_still(rows[:_SAMPLE]) or not self.dynamics.informative:
             return found
-        limit = self.dynamics.of_successors.max(initial=0) + 0.3
+        limit = self.dynamics.of_successors.max(initial=0) + 0.7
         for start in range(0, len(rows), _SCANNED_AT_ONCE):
             part = rows[start : start + _SCANNED_AT_ONCE]
             covered, (surprise,) = self._surprise(part, part + 1)

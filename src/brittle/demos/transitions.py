@@ -135,7 +135,9 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         follows = follows & ~boundary & ~evidence.jumps()
 
     ends = log.flagged
-    if log.done is None and (log.terminated is None or log.truncated is None) and in_order:
+    if links.stride > 1 and links.age is not None and log.next_observations is not None:
+        has_ends = log.has_flags  # the last row that thinning kept need not be an episode's last step
+    elif log.done is None and (log.terminated is None or log.truncated is None) and in_order:
         ends = ends | (boundary & ~_unfinished(links, boundary))
     age = None if links.muddled else links.age
     if age is None and in_order:
