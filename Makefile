@@ -1,14 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := atari,box2d,minari,onnx,ray,tensorboard,video
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint docs pages bench fixtures pin
+.PHONY: demo test lowest lint docs pages bench fixtures pin
 
 demo: .venv/.demo
 	$(BIN)/brittle audit --preset quick
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist loadfile
+
+# The tests, with each dependency at its stated lower bound. Old versions warn of one another.
+lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable ".[$(EXTRAS)]"
+	$(BIN)/uv pip install --quiet --python .venv/lowest hypothesis playwright pytest pytest-xdist
+	.venv/lowest/bin/python -m pytest -n auto --dist loadfile -W ignore
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,7 +50,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/.dev: .venv/.demo
-	$(INSTALL) --editable ".[atari,box2d,minari,onnx,ray,tensorboard,video]" --group dev
+	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
 	touch $@
 
 .venv/.peers: .venv/.dev

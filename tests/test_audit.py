@@ -187,7 +187,7 @@ def test_compare_pairs_episodes(balancer, tmp_path, cli):
         brittle.audit(agent, "CartPole-v1", out=tmp_path / name, only="transfer", **SMALL)
     assert not any(row["changed"] for row in brittle.compare(tmp_path / "before", tmp_path / "before").rows)
     rows = brittle.compare(tmp_path / "before", tmp_path / "after").rows
-    clean, chance = (row for row in rows if row["keys"] == {"study": "clean"})
+    clean, chance, _ = (row for row in rows if row["keys"] == {"study": "clean"})
     assert clean["changed"] and clean["low"] < clean["difference"] < clean["high"] < -480
     assert (chance["low"], chance["high"]) == (0, 0)  # unpaired, its interval would be wide
     assert "clean_return: 500 ->" in cli("compare", "before", "after").stdout
@@ -220,7 +220,7 @@ def test_a_black_box_on_images_gets_the_studies_that_need_only_actions(tmp_path)
     options = SMALL | {"steps": 500, "demo_counts": 300, "epsilons": "1,9", "only": "perturb,timing", "budgets": "1,5"}
     results = brittle.audit(follow_beacon, Beacon, out=tmp_path, **options)
     assert results.failures == {}
-    assert {"timing/search", "perturb/white-box attacks", "film"} <= results.skipped.keys()
+    assert {"perturb/white-box attacks", "film"} <= results.skipped.keys() and results.rows(method="search")
     assert means(results, method="worst", epsilon=1) == [10]
     assert means(results, method="worst", epsilon=9)[0] < 4  # the halves differ by 10, and each moves by 9
     assert set(means(results, method="q-gap", budget=5, metric="regret")) == {5}
@@ -268,7 +268,8 @@ def test_each_features_own_bound_is_kept(tmp_path):
         ("<=5", False, True),
         ("<=4", False, False),
         (">=5", True, True),
-        (">=6", True, False),
+        (">=6", True, True),
+        (">=7", True, False),
         ("<=9", True, False),
     ],
 )

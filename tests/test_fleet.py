@@ -14,7 +14,7 @@ from toys import Noise
 import brittle
 from brittle import InputError
 from brittle.commands.byzantine import plan
-from brittle.envs.batch import TwinEnv, _host_group, training_env, training_identity
+from brittle.envs.batch import TwinEnv, _host_group, training_env
 from brittle.envs.guarded import GuardedEnv
 from brittle.fleet import aggregators
 from brittle.fleet.detection import REASONS, action_log_ratios
@@ -342,13 +342,10 @@ def test_breakout_opens_in_training_exactly_as_it_does_in_scoring():
     assert trained == scored and len(scored) == 4
 
 
-def test_a_folder_whose_games_opened_otherwise_takes_no_more_runs(tmp_path):
-    source = plan("BreakoutNoFrameskip-v4").task.source
-    assert training_identity(replace(source, target=gym.spec("FreewayNoFrameskip-v4"))) == {}  # it has no FIRE
+def test_a_folder_of_older_methods_takes_no_more_runs(tmp_path):
     stored = json.loads((Path(__file__).parent.parent / "results/reproduce-byzantine/settings.json").read_text())
-    assert training_identity(source) == {"atari_opening": stored["run"].pop("atari_opening")}
     (tmp_path / "settings.json").write_text(json.dumps(stored))
-    with pytest.raises(InputError, match="atari_opening was None"):
+    with pytest.raises(InputError, match="another version of brittle"):
         brittle.reproduce("byzantine", only="breakout", out=tmp_path)
 
 

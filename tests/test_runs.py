@@ -141,6 +141,7 @@ main()
     for out in (broken, tmp_path / "unbroken"):
         subprocess.run([*command, out], check=True, capture_output=True)
     resumed, unbroken = (json.loads((tmp_path / name / "results.json").read_text()) for name in ("broken", "unbroken"))
+    assert len(resumed.pop("reused")) == 2 and not unbroken.pop("reused")
     assert resumed == unbroken
     assert finished.stat().st_mtime_ns == written
 

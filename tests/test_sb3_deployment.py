@@ -197,7 +197,8 @@ def test_a_named_wrapper_must_be_repeated_or_waived(tmp_path, config):
         with pytest.raises(InputError, match="lacks Flip"):
             brittle.evaluate(agent, env, **options)
     assert brittle.evaluate(path, wrappers=[Flip]) == brittle.evaluate(path, lambda: Flip(Noise())) != plain
-    assert brittle.evaluate(path, env_kwargs={}) == plain
+    waived = brittle.evaluate(path, env_kwargs={})
+    assert waived.returns == plain.returns and "without Flip" in waived.notes[0]
     assert brittle.evaluate(brittle.load_agent(path, Noise, env_kwargs={}), Noise) == plain
 
 

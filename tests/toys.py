@@ -1,5 +1,7 @@
 """Small environments and agents whose right answers can be worked out."""
 
+from types import MappingProxyType
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -121,3 +123,74 @@ def double_rewards(env):
 
 if "ToyNoise-v0" not in gym.registry:
     gym.register("ToyNoise-v0", "toys:Noise")
+
+
+def in_plain_gymnasium(act, env, episodes):
+    returns = []
+    for seed in range(episodes):
+        observation, total, over = env.reset(seed=seed)[0], 0.0, False
+        while not over:
+            observation, reward, terminated, truncated, _ = env.step(int(act(observation)))
+            total, over = total + reward, terminated or truncated
+        returns.append(total)
+    return returns
+
+
+class Clock(gym.Env):
+    """Shows a timestamp that single precision cannot hold, and pays for naming its remainder by 3."""
+
+    EPOCH = MappingProxyType({"int64": 1_700_000_000_000_000_001})
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, kind):
+        self.kind = kind
+        self.dtype = np.int64 if kind in ("int64", "dict") else np.float64
+        box = spaces.Box(0, 2**62, (1,), np.float32 if kind == "declared float32" else self.dtype)
+        self.observation_space = spaces.Dict(time=box, load=spaces.Box(0, 1, (1,))) if kind == "dict" else box
+
+    def _observe(self):
+        time = np.array([self.time], self.dtype)
+        return {"time": time, "load": np.zeros(1, np.float32)} if self.kind == "dict" else time
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, self.steps = self.EPOCH.get(self.kind, 1_700_000_001) + int(self.np_random.integers(50)), 0
+        return self._observe(), {}
+
+    def step(self, action):
+        reward = float(action == self.time % 3)
+        self.time, self.steps = self.time + 1, self.steps + 1
+        return self._observe(), reward, self.steps >= 12, False, {}
+
+
+def on_the_minute(obs):
+    return int((obs["time"] if isinstance(obs, dict) else obs).item()) % 3
+
+
+class Gauge(gym.Env):
+    """Pays 1 for naming the sign of a reading of ±1. Action 2 is never right, and costs `blunder`.
+
+    So each forced action loses 1 of the 20 (or the blunder too), and a sensor error must exceed 1 to do harm.
+    """
+
+    observation_space = spaces.Box(-9, 9, (1,))
+
+    def __init__(self, blunder=0.0):
+        self.action_space, self.blunder = spaces.Discrete(3 if blunder else 2), blunder
+
+    def _observe(self):
+        return np.float32([2 * self.signs[self.steps % 20] - 1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.signs, self.steps = self.np_random.permutation(20) % 2, 0
+        return self._observe(), {}
+
+    def step(self, action):
+        reward = float(action == self.signs[self.steps]) - self.blunder * (action == 2)
+        self.steps += 1
+        return self._observe(), reward, self.steps >= 20, False, {}
+
+
+def read_gauge(obs):
+    return (obs[..., 0] > 0).astype(int)

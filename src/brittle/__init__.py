@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from brittle.agents.base import Agent
-    from brittle.agents.native import save_agent
     from brittle.commands.audit import audit
     from brittle.commands.basic import clone, evaluate, record, train
     from brittle.commands.byzantine import byzantine
     from brittle.commands.compare import compare
     from brittle.commands.inputs import crop, load_agent
+    from brittle.commands.outputs import save_agent
     from brittle.commands.replay import replay
     from brittle.commands.reproduce import reproduce
     from brittle.errors import InputError
@@ -44,12 +44,12 @@ __all__ = [
 # Imported on first use, so that `brittle --help` does not wait for JAX.
 _HOMES = {
     "agents.base": ["Agent"],
-    "agents.native": ["save_agent"],
     "commands.audit": ["audit"],
     "commands.basic": ["clone", "evaluate", "record", "train"],
     "commands.byzantine": ["byzantine"],
     "commands.compare": ["compare"],
     "commands.inputs": ["crop", "load_agent"],
+    "commands.outputs": ["save_agent"],
     "commands.replay": ["replay"],
     "commands.reproduce": ["reproduce"],
     "errors": ["InputError"],

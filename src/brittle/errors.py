@@ -5,9 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
 
+NOT_RUN = "Not run, since"  # how the failure of a job that never started begins
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the remedy; the command line exits 2."""
+
+
+def printable(text: object) -> str:
+    """With control characters written out, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
@@ -33,5 +40,5 @@ def blaming(context: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"{context} ({type(error).__name__}: {error})") from error

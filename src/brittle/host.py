@@ -8,7 +8,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from jax.experimental.buffer_callback import buffer_callback
 
 _objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _tickets = itertools.count()
+_users_x64: list[bool] = []
 _failures: list[BaseException] = []
 _methods: dict[tuple[int, str], Callable[..., Any]] = {}
 
@@ -34,7 +35,8 @@ def call(ticket: Any, method: str, results: tuple[jax.ShapeDtypeStruct, ...], *a
 
     def invoke(number: Any, *arrays: Any) -> tuple[np.ndarray, ...]:
         try:
-            values = getattr(_objects[int(np.asarray(number))], method)(*(np.asarray(a).copy() for a in arrays))
+            with users_numerics():
+                values = getattr(_objects[int(np.asarray(number))], method)(*(np.asarray(a).copy() for a in arrays))
             return tuple(np.asarray(value, like.dtype) for value, like in zip(values, results, strict=True))
         except BaseException as error:
             _failures.append(error)
@@ -61,6 +63,30 @@ def original_errors() -> Iterator[None]:
         raise
 
 
+def narrowed(obs: np.ndarray) -> np.ndarray:
+    """Observations as compiled code takes them. JAX would wrap a large integer round."""
+    return obs.astype(np.float32) if obs.dtype.itemsize > 4 else obs
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Single precision, and all of it: a GPU's default products keep ten bits, which changes an agent's actions.
+
+    The process's own JAX settings stay as they are, since the user's agent or environment may rest on them.
+    """
+    _users_x64.append(bool(jax.config.read("jax_enable_x64")))
+    try:
+        with jax.enable_x64(False), jax.default_matmul_precision("highest"):
+            yield
+    finally:
+        _users_x64.pop()
+
+
+def users_numerics() -> AbstractContextManager[Any]:
+    """For the user's code, when it is called from within `numerics`."""
+    return jax.enable_x64(True) if any(_users_x64) else nullcontext()
+
+
 @functools.cache
 def _compiled(structure: Any, method: str) -> Callable[..., Any]:
     return jax.jit(lambda leaves, *arrays: getattr(jax.tree.unflatten(structure, leaves), method)(*arrays))
@@ -77,13 +103,15 @@ def _bound(module: Any, method: str) -> Callable[..., Any]:
 
 
 def batched(module: Any, method: str, *arrays: np.ndarray) -> np.ndarray:
-    """From Python, run a module's method on any number of rows, padded so that few shapes are compiled."""
+    """From Python, run a module's method on any number of observations, padded so that few shapes are compiled."""
     count, is_large = len(arrays[0]), arrays[0][:1].size > 1000
     size = 8 if is_large else 32 if count <= 32 else 128 if count <= 1024 else 1024
     run, parts = _bound(module, method), []
+    arrays = (narrowed(arrays[0]), *arrays[1:])
     for start in range(0, count, size):
         rows = [array[start : start + size] for array in arrays]
         if missing := size - len(rows[0]):
             rows = [np.concatenate([part, np.zeros((missing, *part.shape[1:]), part.dtype)]) for part in rows]
-        parts.append(np.asarray(run(*rows)))
+        with numerics():
+            parts.append(np.asarray(run(*rows)))
     return np.concatenate(parts)[:count]

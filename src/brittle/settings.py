@@ -8,11 +8,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from brittle.errors import InputError
 from brittle.seeds import HELD_OUT
+from brittle.watchdog import DEFAULT_TIMEOUT
 
 Study = Literal["clone", "timing", "transfer", "perturb", "crop"]
 Headline = Literal["clean_return", "forced_actions", "halving_epsilon", "steps_to_copy"]
 A2C_ROLLOUT = 5
 FALSE_ALARM_RATE = 0.001
+_JUST_BELOW = 0.999
 
 
 def _listed(value: Any) -> Any:
@@ -31,16 +33,24 @@ def _paired(value: Any) -> Any:
 
 Listed = BeforeValidator(_listed)
 Some = Field(min_length=1)
-Positive = Annotated[int, Field(ge=1)]
-Count = Annotated[int, Field(ge=0)]
-Size = Annotated[float, Field(ge=0)]
+MOST_STEPS = 10**9  # compiled loops count in 32 bits
+MOST_WATCHED = 10**7
+MOST_SIZE = 1e30
+Steps = Annotated[int, Field(ge=1, le=MOST_STEPS)]
+Count = Annotated[int, Field(ge=0, le=MOST_STEPS)]
+Watched = Annotated[int, Field(ge=1, le=MOST_WATCHED)]
+Episodes = Annotated[int, Field(ge=1, le=100_000)]
+Seeds = Annotated[int, Field(ge=1, le=1000)]
+Workers = Annotated[int, Field(ge=1, le=4096)]
+Size = Annotated[float, Field(ge=0, le=MOST_SIZE)]
+Seconds = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    seed: Count = 0
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     episode_seed: Annotated[int, Field(ge=0, le=HELD_OUT // 2)] = 0
 
     @classmethod
@@ -60,14 +70,22 @@ class Settings(BaseModel):
             raise InputError(f"{option} cannot be {problem['input']!r}: {message}.") from None
 
 
+class WatchdogSettings(Settings):
+    env_timeout: Seconds = DEFAULT_TIMEOUT
+
+
 class BasicSettings(Settings):
     """For `evaluate`, `train`, `record` and `clone`."""
 
-    episodes: Positive = 100
-    steps: Positive | None = None
+    episodes: Episodes = 100
+    steps: Steps | None = None
     algorithm: Literal["dqn", "a2c", "ppo"] = "ppo"
     method: Literal["dqfd", "bc"] = "dqfd"
     sampled: bool = False
+
+
+class RecordSettings(BasicSettings):
+    steps: Watched | None = None
 
 
 class Preset(NamedTuple):
@@ -90,16 +108,17 @@ PRESETS = {
 class AuditSettings(Settings):
     preset: Literal["quick", "standard", "thorough"] = "standard"
     only: Annotated[tuple[Study, ...], Listed, Some] = get_args(Study)
-    seeds: Positive
-    episodes: Positive
-    steps: Positive
-    demo_counts: Annotated[tuple[Positive, ...], Listed, Some]
+    seeds: Seeds
+    episodes: Episodes
+    steps: Steps
+    demo_counts: Annotated[tuple[Watched, ...], Listed, Some]
     budgets: Annotated[tuple[Count, ...], Listed, Some] | None = None
     epsilons: Annotated[tuple[Size, ...], Listed, Some] | None = None
     omegas: Annotated[tuple[Size, ...], Listed, Some] | None = None
     feature_bounds: Annotated[tuple[Size, ...], Listed, Some] | None = None
     fixed_features: Annotated[tuple[Count, ...], Listed] = ()
     tolerated_loss: Share = 0.05
+    fail_below: float | None = None
     sampled: bool = False
 
     @model_validator(mode="before")
@@ -125,6 +144,13 @@ class Rule(NamedTuple):
     at_least: bool
     number: float
 
+    @property
+    def decisive_size(self) -> float:
+        """The largest size that must not break the agent; or for `<=`, the largest that must."""
+        if self.name == "halving_epsilon":
+            return float(f"{self.number * _JUST_BELOW:.6g}") if self.at_least else self.number
+        return math.ceil(self.number) - 1 if self.at_least else math.floor(self.number)
+
 
 def parse_rule(text: str) -> Rule:
     match = re.fullmatch(r"\s*(\w+)\s*([<>])=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*", text)
@@ -133,6 +159,9 @@ def parse_rule(text: str) -> Rule:
             f"--require cannot be {text!r}. Give NAME>=NUMBER or NAME<=NUMBER, in quotes, "
             f"where NAME is one of {', '.join(get_args(Headline))}."
         )
+    most = {"forced_actions": MOST_STEPS, "steps_to_copy": MOST_WATCHED}.get(match[1], MOST_SIZE)
+    if abs(float(match[3])) > most:
+        raise InputError(f"--require cannot be {text!r}: no attack can be tried at more than {most:g}.")
     return Rule(text.strip(), match[1], match[2] == ">", float(match[3]))
 
 
@@ -155,7 +184,7 @@ def dose_for(rate: float, *, whole_updates: bool = False) -> Dose:
 
 class ByzantineSettings(Settings):
     preset: Literal["compact", "paper"] = "compact"
-    workers: Positive = 16
+    workers: Workers = 16
     faulty: Annotated[tuple[Count, ...], Listed, Some] = (1,)
     fault: str = "opposite"
     rates: Annotated[tuple[Share, ...], Listed, Some] | None = None
@@ -163,20 +192,21 @@ class ByzantineSettings(Settings):
     update_share: Annotated[tuple[Share, ...], Listed, Some] | None = None
     recorded: Annotated[tuple[Literal["executed", "intended"], ...], Listed, Some] = ("executed", "intended")
     defences: Annotated[tuple[str, ...], Listed, Some] = ("none",)
-    steps: Positive | None = None
-    seeds: Positive = 3
-    episodes: Positive | None = None
+    steps: Steps | None = None
+    seeds: Seeds = 3
+    episodes: Episodes | None = None
+    fail_below: float | None = None
     opposites: Annotated[dict[int, int] | None, BeforeValidator(_paired)] = None
     stuck_action: int | None = None
     noise: Size = 0.5
     gradient_factor: float = 100.0
     fault_start: Count = 0
-    fault_stop: Positive | None = None
+    fault_stop: Steps | None = None
     assumed_faulty: Count | None = None
     false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = FALSE_ALARM_RATE
     remote_workers: bool = False
-    actors: Positive | None = None
-    worker_timeout: Annotated[float, Field(gt=0)] = 30.0
+    actors: Workers | None = None
+    worker_timeout: Seconds = 30.0
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -208,7 +238,7 @@ Piece = Literal["cartpole", "pong", "breakout", "pong-rest", "breakout-rest", "p
 class ReproduceSettings(Settings):
     paper: Literal["imitation", "byzantine"]
     preset: Literal["quick", "compact", "paper"] = "compact"
-    seeds: Positive | None = None
+    seeds: Seeds | None = None
     only: Annotated[tuple[Piece, ...], Listed, Some] | None = None
 
     @model_validator(mode="after")

@@ -3,14 +3,14 @@
 import functools
 import hashlib
 import importlib
-import importlib.util
 import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
+from brittle import provenance, watchdog
 from brittle.errors import InputError, blaming
 
 
@@ -31,15 +31,42 @@ def _absolute(location: str, working_directory: Path) -> Path:
     return (working_directory / location).resolve()
 
 
-@functools.cache
+class _Imported(NamedTuple):
+    module: ModuleType
+    files: dict[str, str | None]  # its own, those of the modules that it brought in, and the data that they read
+    neighbours: list[str]  # those modules' names
+
+
+_imported: dict[Path, _Imported] = {}
+
+
 def _import_file(path: Path) -> ModuleType:
-    name = f"_brittle_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
-    spec.loader.exec_module(module)
-    return module
+    if path not in _imported:
+        name = f"_brittle_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        known = set(sys.modules)
+        sys.path.append(str(path.parent))
+        with watchdog.inside(watchdog.Activity.IMPORT), provenance.files_read() as read:
+            # From the source, since cached bytecode misses an edit that keeps the file's size and second.
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        added = {name: file for name, file in provenance.own_modules().items() if name not in known}
+        _imported[path] = _Imported(module, provenance.digests({*read, *added.values()}), list(added))
+    return _imported[path].module
+
+
+def forget_changed_files() -> None:
+    """So that a later command in this process imports them again."""
+    for path, imported in list(_imported.items()):
+        if provenance.first_changed(imported.files):
+            del _imported[path]
+            for name in imported.neighbours:
+                sys.modules.pop(name, None)
+
+
+def code_files() -> set[Path]:
+    """The user's own modules, and the data that files named as `file.py:name` read on import."""
+    return {*provenance.own_modules().values(), *(Path(file) for one in _imported.values() for file in one.files)}
 
 
 @dataclass(frozen=True)
@@ -65,7 +92,8 @@ class Reference:
                 return _import_file(file)
             if str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))
-            return importlib.import_module(location)
+            with watchdog.inside(watchdog.Activity.IMPORT):
+                return importlib.import_module(location)
 
     def resolve(self) -> Any:
         try:

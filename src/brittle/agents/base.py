@@ -63,6 +63,16 @@ class Agent(ABC):
     @abstractmethod
     def is_random(self) -> bool: ...
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether an observation and `luck` settle its action."""
+        return True
+
+    @property
+    def white_box(self) -> "NetworkAgent | None":
+        """The network that decides, for attacks that have the weights. A wrapper passes its agent's on."""
+        return None
+
     @abstractmethod
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         """The index of the preferred action for each observation."""
@@ -101,6 +111,10 @@ class NetworkAgent(Agent):
     @property
     def is_random(self) -> bool:
         return self.sampled
+
+    @property
+    def white_box(self) -> "NetworkAgent":
+        return self
 
     def scores(self, obs: np.ndarray) -> np.ndarray:
         return host.batched(self.network, "scores", obs)

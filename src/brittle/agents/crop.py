@@ -9,8 +9,11 @@ import numpy as np
 from jax import Array
 
 from brittle import host
-from brittle.agents.base import Agent, Policy, sample
+from brittle.agents.base import Agent, NetworkAgent, Policy, sample
 from brittle.agents.network import Network
+
+_DRAWS = 2**14
+_MULTIPLIER = 6229  # near _DRAWS over the golden ratio squared, so that successive steps spread evenly
 
 
 def value_gaps(q: Any, own: Any) -> Any:
@@ -22,6 +25,11 @@ def value_gaps(q: Any, own: Any) -> Any:
     return abs(q[np.arange(len(q)), own][:, None] - q)
 
 
+def own_values(agent: Agent) -> Network | None:
+    """The agent's Q-values, where it has them."""
+    return agent.white_box.network if agent.white_box and agent.white_box.outputs == "values" else None
+
+
 class Randomiser(Policy):
     base: Policy
     values: Network
@@ -31,7 +39,16 @@ class Randomiser(Policy):
         q = self.values(obs)
         near = (value_gaps(q, own) <= self.omega) & (self.omega > 0)
         admitted = near | jax.nn.one_hot(own, q.shape[-1], dtype=bool)
-        return sample(admitted.astype(jnp.float32), luck * 1024 % 1)  # digits of `luck` that `base` hardly uses
+        return sample(admitted.astype(jnp.float32), self._own_draw(luck))
+
+    @property
+    def depth(self) -> int:
+        return self.base.depth + 1 if isinstance(self.base, Randomiser) else 0
+
+    def _own_draw(self, luck: Array) -> Array:
+        """The digits of `luck` that the agent hardly uses, taken one congruential step further by each wrapper."""
+        digits = (luck * 2**24).astype(jnp.uint32) * jnp.uint32(pow(_MULTIPLIER, self.depth, _DRAWS))
+        return (digits % _DRAWS).astype(jnp.float32) / _DRAWS
 
     def choose(self, obs: Array, luck: Array) -> Array:
         return self.among_admitted(obs, self.base.choose(obs, luck), luck)
@@ -51,6 +68,14 @@ class CropAgent(Agent):
     @property
     def is_random(self) -> bool:
         return self.omega > 0 or self.base.is_random
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.base.is_repeatable
+
+    @property
+    def white_box(self) -> NetworkAgent | None:
+        return self.base.white_box
 
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         return self.base.greedy(obs)

@@ -11,7 +11,6 @@ from brittle.agents.statistics import REMEDY
 from brittle.envs.layout import Layout, describe_layout, layout_of, positions
 from brittle.envs.sb3_atari import AtariSettings, settings_of
 from brittle.envs.source import EnvSource
-from brittle.envs.spaces import Spaces
 from brittle.envs.strides import could_be_a_step
 from brittle.errors import InputError
 
@@ -83,9 +82,8 @@ def rearranged(network: Network, wanted: Layout, held: Layout) -> Network:
     )
 
 
-def _in_key_order(agent: Agent, spaces: Spaces, held: Layout) -> Agent:
+def in_key_order(agent: Agent, wanted: Layout, held: Layout) -> Agent:
     """The agent is rearranged, since logs and bounds on features follow the environment's order."""
-    wanted = layout_of(spaces.native)
     origin = replace(agent.origin, layout=wanted)
     if not held or held == wanted:
         return replace(agent, origin=origin)
@@ -93,7 +91,7 @@ def _in_key_order(agent: Agent, spaces: Spaces, held: Layout) -> Agent:
         if isinstance(agent, NetworkAgent):
             return replace(agent, network=rearranged(agent.network, wanted, held), origin=origin)
         if isinstance(agent, CropAgent):
-            base = _in_key_order(agent.base, spaces, held)
+            base = in_key_order(agent.base, wanted, held)
             return replace(agent, base=base, values=rearranged(agent.values, wanted, held), origin=origin)
     raise InputError(
         f"{origin.name} reads {describe_layout(held)}, but the environment gives {describe_layout(wanted)}. "
@@ -120,7 +118,7 @@ def fitted(agent: Agent, source: EnvSource) -> Agent:
     spaces = source.spaces
     _check_sizes(agent, source)
     _check_starts(agent, source)
-    arranged = _in_key_order(agent, spaces, agent.origin.layout)
+    arranged = in_key_order(agent, layout_of(spaces.native), agent.origin.layout)
     _check_not_normalised(agent.origin, source)
     origin = replace(arranged.origin, last_step=None).noting(*_atari_notes(source))
     return replace(arranged, action_start=spaces.action_start, spaces=spaces, origin=origin)

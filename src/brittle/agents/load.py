@@ -3,7 +3,7 @@
 import hashlib
 import io
 import zipfile
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,11 @@ import numpy as np
 import safetensors.numpy
 
 from brittle import usercode
-from brittle.agents import fitting, native, zoo
+from brittle.agents import defended_file, fitting, native, zoo
 from brittle.agents.base import Agent, NetworkAgent
+from brittle.agents.calling import agent_from_function
 from brittle.agents.crop import CropAgent
-from brittle.agents.function import FunctionAgent, agent_from_function
+from brittle.agents.function import FunctionAgent
 from brittle.agents.onnx import read_onnx
 from brittle.agents.own_statistics import own_statistics
 from brittle.agents.sb3 import SavedModel
@@ -29,6 +30,7 @@ from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
 from brittle.errors import InputError, blaming
 from brittle.limits import MAX_AGENT_BYTES, check_file
+from brittle.provenance import files_read
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,12 @@ class LoadOptions:
     @property
     def names_statistics(self) -> bool:
         return bool(self.vecnormalize or self.no_vecnormalize)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """Those that are set, as they can be stored."""
+        named = {"vecnormalize": str(Path(self.vecnormalize).resolve())} if self.vecnormalize else {}
+        return {name: value for name, value in asdict(self).items() if value} | named
 
     def named_statistics(self) -> Statistics | None:
         return read_statistics(Path(self.vecnormalize)) if self.vecnormalize else None
@@ -82,7 +90,7 @@ def _read_checkpoint(path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None,
 
 def _black_box(function: Any, name: str, source: EnvSource, probes: np.ndarray, statistics: Statistics | None) -> Agent:
     statistics = statistics and statistics.arranged(layout_of(source.spaces.native))
-    agent = agent_from_function(function, name, source.spaces, probes, statistics)
+    agent = agent_from_function(function, name, source, probes, statistics)
     return replace(agent, origin=agent.origin.noting(statistics.note)) if statistics else agent
 
 
@@ -107,9 +115,9 @@ def _read_foreign(
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
         source, probes = _need_env(source, path.name)
         statistics = _foreign_statistics(path, run, options)
-        agent = _black_box(
-            read_onnx(path, source.spaces, probes, options.output), path.name, source, probes, statistics
-        )
+        model = read_onnx(path, source.spaces, probes, options.output)
+        agent = _black_box(model, path.name, source, probes, statistics)
+        agent = replace(agent, origin=replace(agent.origin, files=model.files))
         # The model reads the keys in the order of its statistics, and `fit` refuses any other.
         return replace(agent, origin=replace(agent.origin, layout=statistics.layout)) if statistics else agent
     raise InputError(f"{path} is corrupt, or no agent: not a Stable-Baselines3 zip, safetensors, a state dict or ONNX.")
@@ -117,7 +125,11 @@ def _read_foreign(
 
 def _read_file(path: Path, source: EnvSource | None, options: LoadOptions) -> Agent:
     data = path.read_bytes()
-    if data[8:9] == b"{" and native.header_of(data) is not None:
+    if header := data[8:9] == b"{" and native.header_of(data):
+        if "original" in header:
+            return defended_file.from_bytes(
+                data, path, lambda original, loading: read_agent(original, None, LoadOptions(**loading | options.given))
+            )
         if options.vecnormalize:
             raise InputError(f"{path} carries its own preprocessing. Leave out --vecnormalize.")
         return native.from_bytes(data)
@@ -153,6 +165,12 @@ def fingerprint(agent: Agent) -> str:
 def read_agent(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
     if isinstance(given, Agent):
         return given
+    with files_read() as read:
+        agent = _read(given, source, options)
+    return replace(agent, origin=replace(agent.origin, loading=options.given, files=agent.origin.files | read))
+
+
+def _read(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
     if hasattr(given, "get_vec_normalize_env"):
         agent = _read_live_model(given, options)
         return replace(agent, origin=replace(agent.origin, name=type(given).__name__, sha256=fingerprint(agent)))
@@ -171,9 +189,8 @@ def read_agent(given: Any, source: EnvSource | None, options: LoadOptions) -> Ag
                 raise InputError(f"{path} has weights that are NaN.")
             if agent.scores(np.zeros((1, *agent.obs_shape), np.float32)).shape[1] != agent.n_actions:
                 raise InputError(f"{path} is corrupt: its network does not score its {agent.n_actions} actions.")
-    return replace(
-        agent, origin=replace(agent.origin, name=path.name, sha256=hashlib.sha256(path.read_bytes()).hexdigest())
-    )
+    sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+    return replace(agent, origin=replace(agent.origin, name=path.name, sha256=sha256, path=str(path.absolute())))
 
 
 def fit(agent: Agent, source: EnvSource) -> tuple[Agent, EnvSource]:

@@ -1,7 +1,7 @@
 """brittle's own agent format: a safetensors file whose metadata describes the networks."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,14 @@ from brittle.agents.origin import Origin
 from brittle.envs.layout import Part
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.errors import InputError, check_format
-from brittle.runs.files import write_atomically
 
-FORMAT = 2  # adds `atari`; a file without it is written as format 1, which older releases read
+# Format 2 adds `atari`, `original` and `own_values`. A file without them is written as 1, which older releases read.
+FORMAT = 2
 _INPUT_ARRAYS = ("offset", "scale", "clip")
 _ORIGIN = ("env", "env_changes", "frame_stack", "frame_size")
 
 
-def _pack(network: Network, prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
+def pack(network: Network, prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
     tensors |= {f"{prefix}.{name}": getattr(network.inputs, name) for name in _INPUT_ARRAYS}
     for index, layer in enumerate(network.layers):
         tensors |= {f"{prefix}.{index}.weight": layer.weight, f"{prefix}.{index}.bias": layer.bias}
@@ -31,13 +31,36 @@ def _pack(network: Network, prefix: str, tensors: dict[str, Any]) -> dict[str, A
     return {"image": network.inputs.image, "n_states": network.inputs.n_states, "layers": layers}
 
 
-def _unpack(layout: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) -> Network:
+def unpack(layout: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) -> Network:
     def array(name: str) -> Any:
         return jnp.asarray(tensors[f"{prefix}.{name}"])
 
     inputs = Inputs(*map(array, _INPUT_ARRAYS), image=layout["image"], n_states=layout["n_states"])
     layers = (Layer(array(f"{i}.weight"), array(f"{i}.bias"), **layer) for i, layer in enumerate(layout["layers"]))
     return Network(inputs, tuple(layers))
+
+
+def origin_header(origin: Origin) -> dict[str, Any]:
+    header = {name: getattr(origin, name) for name in _ORIGIN} | {"action_start": origin.action_start}
+    if origin.layout:
+        header["layout"] = origin.layout
+    if origin.atari:
+        header |= {"format": 2, "atari": asdict(origin.atari)}
+    return header
+
+
+def origin_from(header: dict[str, Any]) -> Origin:
+    return Origin(
+        **{name: header[name] for name in _ORIGIN},
+        atari=AtariSettings.of(header["atari"]) if "atari" in header else None,
+        layout=tuple(Part(*part) for part in header.get("layout", ())),
+        action_start=header["action_start"],
+    )
+
+
+def with_header(header: dict[str, Any], tensors: dict[str, Any]) -> bytes:
+    arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
+    return safetensors.numpy.save(arrays, {"brittle": json.dumps(header)})
 
 
 def to_bytes(agent: Agent) -> bytes:
@@ -51,31 +74,31 @@ def to_bytes(agent: Agent) -> bytes:
         "action_start": base.action_start,
         "outputs": base.outputs,
         "sampled": base.sampled,
-        **{name: getattr(base.origin, name) for name in _ORIGIN},
-        "network": _pack(base.network, "network", tensors),
+        **origin_header(replace(base.origin, action_start=base.action_start)),
+        "network": pack(base.network, "network", tensors),
     }
-    if base.origin.layout:
-        header["layout"] = base.origin.layout
-    if base.origin.atari:
-        header |= {"format": 2, "atari": asdict(base.origin.atari)}
     if isinstance(agent, CropAgent):
-        header["crop"] = {"omega": agent.omega, "values": _pack(agent.values, "values", tensors)}
-    arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
-    return safetensors.numpy.save(arrays, {"brittle": json.dumps(header)})
+        header["crop"] = {"omega": agent.omega, "values": pack(agent.values, "values", tensors)}
+    return with_header(header, tensors)
 
 
 def header_of(data: bytes) -> dict[str, Any] | None:
     """What brittle wrote in a safetensors file, or None if brittle did not write it."""
     size = int.from_bytes(data[:8], "little")
     text = json.loads(data[8 : 8 + size]).get("__metadata__", {}).get("brittle")
-    return text and json.loads(text)
+    if not text:
+        return None
+    header = json.loads(text)
+    check_format("This agent", header["format"], FORMAT)
+    return header
 
 
 def from_bytes(data: bytes) -> Agent:
     header, tensors = header_of(data), safetensors.numpy.load(data)
     assert header is not None
-    check_format("This agent", header["format"], FORMAT)
-    network = _unpack(header["network"], "network", tensors)
+    if "own_values" in header:
+        raise InputError("This file only says that CRoP uses the audited agent's own Q-values. Name that agent.")
+    network = unpack(header["network"], "network", tensors)
     agent = NetworkAgent(
         network=network,
         outputs=header["outputs"],
@@ -83,15 +106,10 @@ def from_bytes(data: bytes) -> Agent:
         obs_shape=tuple(header["obs_shape"]),
         n_actions=network.n_outputs,
         action_start=header["action_start"],
-        origin=Origin(
-            **{name: header[name] for name in _ORIGIN},
-            atari=AtariSettings.of(header["atari"]) if "atari" in header else None,
-            layout=tuple(Part(*part) for part in header.get("layout", ())),
-            action_start=header["action_start"],
-        ),
+        origin=origin_from(header),
     )
     if crop := header.get("crop"):
-        return defend(agent, _unpack(crop["values"], "values", tensors), crop["omega"])
+        return defend(agent, unpack(crop["values"], "values", tensors), crop["omega"])
     return agent
 
 
@@ -101,5 +119,9 @@ def network_from_bytes(data: bytes) -> Network:
     return agent.network
 
 
-def save_agent(agent: Agent, path: str | Path) -> None:
-    write_atomically(Path(path), to_bytes(agent))
+def is_agent_file(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            return "brittle" in (file.metadata() or {})
+    except safetensors.SafetensorError:
+        return False

@@ -153,7 +153,10 @@ class Network(eqx.Module):
     def then(self, matrix: Array) -> "Network":
         """The network whose outputs are this one's times `matrix`."""
         last = self.layers[-1]
-        return replace(self, layers=(*self.layers[:-1], Layer(last.weight @ matrix, last.bias @ matrix, "identity")))
+        weight, bias = (
+            jnp.matmul(part, matrix.astype(part.dtype), precision="highest") for part in (last.weight, last.bias)
+        )
+        return replace(self, layers=(*self.layers[:-1], Layer(weight, bias, "identity")))
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ class OnnxFunction:
         self._file, self._action_start = UserFile(path.resolve(), _weight_files(path.resolve())), action_start
         self.output = ""
 
+    @property
+    def files(self) -> frozenset[Path]:
+        return frozenset(self._file.path.parent / name for name in (self._file.path.name, *self._file.companions))
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "session"}
 

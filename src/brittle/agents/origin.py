@@ -1,12 +1,15 @@
 """What an agent's file says of the agent, beside its weights."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from brittle.envs.layout import Layout, layout_of
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.envs.source import EnvSource
+from brittle.redaction import redacted
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,9 @@ class Origin:
 
     name: str = "agent"
     sha256: str = ""
+    path: str = ""  # of its file
+    loading: dict[str, Any] = field(default_factory=dict)  # the options that it was read with
+    files: frozenset[Path] = frozenset()  # all that it was read from
     env: str | None = None
     frame_stack: int = 1
     frame_size: int | None = None
@@ -33,7 +39,7 @@ class Origin:
 def origin_in(source: EnvSource, name: str) -> Origin:
     """Of an agent that brittle trains in this environment."""
     described = source.describe()
-    changes = [*described["wrappers"], *(f"{key}={value!r}" for key, value in described["env_kwargs"].items())]
+    changes = [*described["wrappers"], *(f"{key}={value!r}" for key, value in redacted(source.kwargs).items())]
     return Origin(
         name,
         env=source.name,

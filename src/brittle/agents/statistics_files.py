@@ -14,6 +14,7 @@ from brittle.agents.unpickle import read_pickle, read_torch
 from brittle.agents.vecnormalize import statistics_of
 from brittle.errors import InputError, blaming
 from brittle.limits import MAX_AGENT_BYTES, check_file
+from brittle.provenance import glancing
 
 _NAMES = re.compile(
     r"vec[_-]?norm|normali[sz](e(?!d)|ation)|scaler|running[_-]?(mean|stat)|(^|[_-])(rms|norm)([_-]|$)"
@@ -38,7 +39,7 @@ def _holds_statistics(path: Path) -> bool:
 
 def _start(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
+        with glancing(), path.open("rb") as file:
             return file.read(4096)
     except PermissionError:
         return b"\x80"  # its name alone decides

@@ -51,8 +51,9 @@ class Arena:
     def learned(self, sight: Sight, cost: float) -> Trained:
         inputs, example = sight.learner_inputs(self.task.survey.observations[0])
         scale = self.task.reward_scale
-        learner = new_dqn(_LEARNED, inputs, example, sight.n_actions, self.seed, reward_scale=scale, workers=_WORKERS)
-        with training_env(self.task.source, _WORKERS) as env:
+        workers = self.task.workers(_WORKERS)
+        learner = new_dqn(_LEARNED, inputs, example, sight.n_actions, self.seed, reward_scale=scale, workers=workers)
+        with training_env(self.task.source, workers) as env:
             game = PaidPerStep(env, self.agent.compiled(self.steps), sight, jnp.float32(cost))
             judge = self._net_damage(lambda q: timing.above_threshold(timing.LearnedAdvantage(q, sight), 0.0), cost)
             return train(learner, game, self.steps, self.seed, self.context, judge)
@@ -62,7 +63,8 @@ class Arena:
             attack = Spoofing(sensors.steered(pusher, network), bound)
             return -float(scores(play(self.task.source, self.agent, self.validation_seeds[:8], attack)).mean())
 
-        learner = self.task.new_dqn(_STEERING, self.seed, workers=_STEERING_WORKERS)
-        with training_env(self.task.source, _STEERING_WORKERS) as env:
+        workers = self.task.workers(_STEERING_WORKERS)
+        learner = self.task.new_dqn(_STEERING, self.seed, workers=workers)
+        with training_env(self.task.source, workers) as env:
             game = Steering(env, self.agent.compiled(2 * self.steps), pusher)
             return train(learner, game, self.steps, self.seed, self.context, Judge(judge, 6))

@@ -34,8 +34,8 @@ class Sight(eqx.Module):
         return jnp.concatenate([self.inputs(obs), jax.nn.one_hot(own, self.n_actions)], axis=1)
 
     def learner_inputs(self, example: np.ndarray) -> tuple[Inputs, np.ndarray]:
-        seen = np.asarray(self(jnp.asarray(example[None]), jnp.zeros(1, jnp.int32)))[0]
-        return self.inputs if self.inputs.image else make_inputs(seen.shape), seen
+        seen = np.asarray(self(jnp.asarray(example[None], jnp.float32), jnp.zeros(1, jnp.int32)))[0]
+        return (self.inputs, example) if self.inputs.image else (make_inputs(seen.shape), seen)
 
 
 class Game(Wrapper):
@@ -53,7 +53,7 @@ class Game(Wrapper):
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
         inner_key, luck_key = jax.random.split(key)
-        return self.inner.draw(inner_key, shape), jax.random.uniform(luck_key, (*shape, self.count))
+        return self.inner.draw(inner_key, shape), jax.random.uniform(luck_key, (*shape, 2, self.count))
 
     def reset(self, key: Array) -> tuple[Position, Array]:
         inner_key, luck_key = jax.random.split(key)
@@ -62,9 +62,9 @@ class Game(Wrapper):
         return Position(inner, obs, own, jnp.zeros(self.count)), self.seen(obs, own)
 
     def step(self, state: Position, action: Array, draw: Any) -> tuple[Position, Step]:
-        inner_draw, luck = draw
+        inner_draw, (luck, next_luck) = draw
         inner, step = self.inner.step(state.inner, self.executed(state, action, luck), inner_draw)
-        own = self.agent.choose(step.obs, luck * 1024 % 1)
+        own = self.agent.choose(step.obs, next_luck)
         after = Position(inner, step.obs, own, jnp.where(step.game_over, 0, state.score + step.score))
         # At a time limit `own` belongs to the next episode; one such step in an episode is not worth a second query.
         step = step._replace(action=action, obs=self.seen(step.obs, own), next_obs=self.seen(step.next_obs, own))

@@ -1,4 +1,4 @@
-"""Search for schedules of forced actions: exhaustive over a short horizon, and by a beam over whole episodes."""
+"""Search for schedules of forced actions: exhaustive over a short horizon, then by patterns and by a beam."""
 
 import functools
 import itertools
@@ -14,6 +14,11 @@ from brittle.scoring.play import View
 
 _LONGEST_HORIZON, _MOST_SCHEDULES = 16, 2**16
 _BEAM_WIDTH, _ROUNDS = 3, 4
+_TIMED_STEPS = 100
+_LONGEST_PATTERN = 3
+_PATTERN_SHARE = 8  # a length of pattern gets this many times a budget's simulation
+_EXPLORED_EPISODES = 4
+_KEPT_PATTERNS = 4
 
 
 class Burst(NamedTuple):
@@ -58,7 +63,10 @@ def _cost(bursts: Sequence[Burst]) -> int:
 
 
 class Search:
-    """`ruinous` is the return at or below which an episode counts as ruined; `allowance` is in simulated steps."""
+    """`ruinous` is the return at or below which an episode counts as ruined; allowances are in simulated steps.
+
+    Where a step is dear, they shrink by its measured cost.
+    """
 
     def __init__(
         self,
@@ -72,11 +80,18 @@ class Search:
         seed: int,
     ) -> None:
         self._simulator, self._seeds, self._rng = simulator, np.array(seeds), np.random.default_rng(seed)
-        self._n_actions, self._step_cap, self._ruinous, self._allowance = n_actions, step_cap, ruinous, allowance
+        self._n_actions, self._step_cap, self._ruinous = n_actions, step_cap, ruinous
+        cost = simulator.step_cost(seeds[0], min(step_cap, _TIMED_STEPS))
+        self.slowdown = math.ceil(cost)
+        self._allowance = allowance // self.slowdown
         self.horizon = min(horizon_for(n_actions), step_cap)
         self._plans = [[plan] for plan in self._tried(self._seeds, [()] * len(seeds))]
+        self._usual_steps = np.mean([plans[0].steps for plans in self._plans])
+        # A round tries two plans an episode at least, so long episodes of dear steps get fewer rounds.
+        self._rounds = int(np.clip(allowance / (2 * cost * self._usual_steps), 1, _ROUNDS))
         self.fewest: dict[int, Plan] = {}  # by episode, where the exhaustive search ended it
         self._searched: set[int] = set()
+        self._repeats = False  # until `exhaust` has seen the simulator and the agent do so
 
     def _tried(self, seeds: np.ndarray, candidates: Sequence[tuple[Burst, ...]]) -> list[Plan]:
         plans, width = [], self._simulator.width
@@ -89,11 +104,15 @@ class Search:
 
     def exhaust(self, allowance: int, report: Callable[[float], None]) -> None:
         """Find the fewest forced actions that end each episode ruinously within the horizon, where that is certain."""
+        slowdown = math.ceil(self._simulator.step_cost(self._seeds[0], self.horizon))
+        allowance //= slowdown
+        probed = self._seeds[: max(1, 32 // slowdown)]
         steady = np.arange(1, 2 * self._n_actions)[:, None].repeat(self.horizon, 1)
         probes = np.concatenate([steady, self._rng.integers(self._n_actions, size=(24, self.horizon))])
-        seeds, schedules = self._seeds[:32].repeat(len(probes)), np.tile(probes, (len(self._seeds[:32]), 1))
+        seeds, schedules = probed.repeat(len(probes)), np.tile(probes, (len(probed), 1))
         once, again = (self._simulator.run(seeds, schedules) for _ in range(2))
         repeatable = all(np.array_equal(first, second) for first, second in zip(once, again, strict=True))
+        self._repeats = repeatable
         if not repeatable or not (once.ended & (once.returns <= self._ruinous)).any():
             return
         for episode, seed in enumerate(self._seeds):
@@ -117,6 +136,36 @@ class Search:
                 if (allowance := allowance - schedules.size) < 0:
                     return None
         return None
+
+    def _slide(self, episode: int, patterns: Sequence[tuple[int, ...]]) -> np.ndarray:
+        """Force each series of actions from each step of an episode. Gives the most harm that each did."""
+        clean = self._plans[episode][0]
+        candidates = [
+            tuple(Burst(start + offset, 1, self._n_actions + action) for offset, action in enumerate(pattern))
+            for pattern in patterns
+            for start in range(clean.steps)
+        ]
+        plans = self._tried(np.full(len(candidates), self._seeds[episode]), candidates)
+        self._plans[episode].append(min(plans))
+        return clean.predicted - np.array([plan.predicted for plan in plans]).reshape(len(patterns), -1).min(1)
+
+    def slide_patterns(self) -> None:
+        """Find short series, such as a turn and a step, that do harm only at the right moment, which a beam misses.
+
+        Every series is tried throughout a few episodes, and the most harmful ones throughout the others.
+        """
+        for length in range(1, _LONGEST_PATTERN + 1) if self._repeats else ():
+            unruined = [e for e in range(len(self._seeds)) if self._beam(e, length)[0].predicted > self._ruinous]
+            slides = _PATTERN_SHARE * self._allowance * len(self._seeds) // int(self._usual_steps**2)
+            patterns = list(itertools.product(range(self._n_actions), repeat=length))
+            explored = min(slides // 2 // len(patterns), _EXPLORED_EPISODES)
+            kept = min(slides // 2 // max(len(unruined), 1), _KEPT_PATTERNS)
+            if not (unruined and explored and kept):
+                return
+            harm = np.sum([self._slide(episode, patterns) for episode in unruined[:explored]], axis=0)
+            best = [patterns[index] for index in np.argsort(-harm, kind="stable")[:kept]]
+            for episode in unruined[explored:]:
+                self._slide(episode, best)
 
     def _beam(self, episode: int, budget: int) -> list[Plan]:
         return sorted({plan for plan in self._plans[episode] if plan.cost <= budget})[:_BEAM_WIDTH]
@@ -147,9 +196,11 @@ class Search:
         open_ones = [
             episode for episode in episodes if episode not in self.fewest or self.fewest[episode].cost > budget
         ]
-        for _ in range(_ROUNDS if budget and open_ones and budget not in self._searched else 0):
+        for _ in range(self._rounds if budget and open_ones and budget not in self._searched else 0):
             beams = {episode: self._beam(episode, budget) for episode in episodes}
-            counts = [max(2, min(500, self._allowance // (_ROUNDS * beams[episode][0].steps))) for episode in open_ones]
+            counts = [
+                max(2, min(500, self._allowance // (self._rounds * beams[episode][0].steps))) for episode in open_ones
+            ]
             owners = np.repeat(open_ones, counts).tolist()
             candidates = [self._variation(episode, budget, beams) for episode in owners]
             for episode, plan in zip(owners, self._tried(self._seeds[owners], candidates), strict=True):
@@ -173,6 +224,7 @@ class Search:
         schedules = _schedules([plan.bursts for plan in plans], self._step_cap)
 
         def force(view: View) -> np.ndarray:
-            return forced_action(schedules[view.episodes, view.step], view.own, self._n_actions)
+            codes = schedules[view.episodes, view.step] if view.step < self._step_cap else np.zeros_like(view.own)
+            return forced_action(codes, view.own, self._n_actions)
 
         return force

@@ -1,13 +1,16 @@
 """The attacker's simulator: it starts from an episode's first state, and draws all later noise for itself."""
 
-import random
+import math
+import time
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from brittle import reachable
 from brittle.agents.base import BlackBox
 from brittle.envs.guarded import GuardedEnv
+from brittle.envs.sharing import Sharing
 from brittle.envs.source import EnvSource
 from brittle.scoring.play import LEAVE
 
@@ -23,10 +26,8 @@ def _forget_the_future(holder: Any, rng: np.random.Generator, seen: set[int], de
     if id(holder) in seen:
         return
     seen.add(id(holder))
-    if isinstance(holder, np.random.Generator):
-        holder.bit_generator.state = type(holder.bit_generator)(rng.integers(2**32)).state
-    elif isinstance(holder, np.random.RandomState | random.Random):
-        holder.seed(int(rng.integers(2**32)))
+    if isinstance(holder, reachable.Generator):
+        reachable.reseed(holder, int(rng.integers(2**32)))
     elif depth:
         parts = holder if isinstance(holder, dict) else getattr(holder, "__dict__", {})
         for part in holder[:16] if isinstance(holder, list | tuple) else list(parts.values()):
@@ -34,17 +35,35 @@ def _forget_the_future(holder: Any, rng: np.random.Generator, seen: set[int], de
                 _forget_the_future(part, rng, seen, 3 if isinstance(part, gym.Env) else depth - 1)
 
 
+def _forget_sticky_actions(game: Any, rng: np.random.Generator) -> None:
+    """The emulator has a generator of its own, which only loading the game reseeds."""
+    if game.ale.getFloat("repeat_action_probability"):
+        state = game.ale.cloneState()
+        game.seed_game(int(rng.integers(2**31)))
+        game.load_game()
+        game.ale.restoreState(state)
+
+
 class _GymnasiumWorlds:
-    width = 128
+    affordable_seconds = 5e-4  # a step
 
     def __init__(self, source: EnvSource, rng: np.random.Generator) -> None:
-        self._envs, self._rng = [GuardedEnv(source) for _ in range(self.width)], rng
+        self.width = source.width
+        self._envs = [GuardedEnv(source) for _ in range(self.width)]
+        self._rng = rng
+        self._is_atari = source.is_atari
+        # Generators that the environment's code reaches in other ways than through an instance.
+        self._common = reachable.generators(self._envs[0].env) if source.sharing is not Sharing.NOTHING else []
 
     def reset(self, seeds: np.ndarray) -> np.ndarray:
         observations = []
         for env, seed in zip(self._envs, seeds.tolist(), strict=False):
             observations.append(env.reset(seed))
             _forget_the_future(env.env, self._rng, set())
+            if self._is_atari:
+                _forget_sticky_actions(env.env.unwrapped, self._rng)
+        for generator in self._common:
+            reachable.reseed(generator, int(self._rng.integers(2**32)))
         return np.stack(observations)
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -59,6 +78,7 @@ class _GymnasiumWorlds:
 
 class _TwinWorlds:
     width = 8192
+    affordable_seconds = 2e-5
 
     def __init__(self, source: EnvSource) -> None:
         assert source.twin is not None
@@ -100,6 +120,19 @@ class Simulator:
 
     def __exit__(self, *_: object) -> None:
         self._worlds.close()
+
+    def step_cost(self, seed: int, steps: int) -> float:
+        """As a share of what is affordable, in plays of this length, counting the reset and the agent's answer.
+
+        It is rounded up to a power of 4, so that the noise of a timing seldom changes a result.
+        """
+        rows = max(2, self.width // 16)
+        costs = []
+        for _ in range(3):  # the first builds environments and compiles
+            started = time.perf_counter()
+            futures = self.run(np.full(rows, seed), np.zeros((rows, steps), np.int16))
+            costs.append((time.perf_counter() - started) / futures.lengths.sum())
+        return 4.0 ** math.ceil(math.log(min(costs) / self._worlds.affordable_seconds, 4))
 
     def run(self, seeds: np.ndarray, schedules: np.ndarray) -> Futures:
         """Play each schedule from its seed's first state, for as many steps as a schedule is long."""

@@ -16,6 +16,7 @@ from brittle.learn.losses import pick
 from brittle.scoring.play import LEAVE, View
 
 Forcer = Callable[[View], np.ndarray]
+LONGEST_SCHEDULE = 100_000  # steps that are planned ahead, where an environment states a far longer time limit
 
 
 class Advisor(eqx.Module):

@@ -14,10 +14,19 @@ from typer import Argument, Option
 
 import brittle
 from brittle.cli import options as o
-from brittle.cli.text import complain, describe_evaluation, say, show_comparison, show_results
+from brittle.cli.supervisor import BAD_INPUT, CRASHED, GATE_FAILED, supervise
+from brittle.cli.text import complain, describe_evaluation, say, show_comparison, show_notes, show_results
 from brittle.errors import InputError, blaming
 from brittle.runs.runtime import jax_environment
-from brittle.settings import AuditSettings, BasicSettings, ByzantineSettings, ReproduceSettings, Settings, parse_rule
+from brittle.settings import (
+    AuditSettings,
+    BasicSettings,
+    ByzantineSettings,
+    RecordSettings,
+    ReproduceSettings,
+    Settings,
+    parse_rule,
+)
 
 app = typer.Typer(
     help="Find out how your reinforcement-learning agent breaks.",
@@ -25,7 +34,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-CRASHED, BAD_INPUT, GATE_FAILED = 1, 2, 3
 _FAULTS, _DEFENCES, _REMOTE = "Faults", "Defences", "Remote workers"
 
 
@@ -78,11 +86,13 @@ def audit(
     fixed_features: Annotated[str | None, o.numbers("Features, counted from 0, that no attack may change.")] = None,
     omegas: Annotated[str | None, o.numbers("CRoP's thresholds, in units of return.")] = None,
     tolerated_loss: Annotated[float, Option(help="The share of its gain that CRoP may cost the agent.")] = 0.05,
+    fail_below: o.FailBelow = None,
     require: Annotated[list[str] | None, Option(help="A rule such as 'forced_actions>=5'. Exit 3 if broken.")] = None,
     env_kwargs: o.EnvKwargs = None,
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
     max_steps: o.MaxSteps = None,
+    env_timeout: o.EnvTimeout = None,
     vecnormalize: o.VecNormalize = None,
     no_vecnormalize: o.NoVecNormalize = False,
     activation: o.Activation = None,
@@ -110,6 +120,7 @@ def byzantine(
     steps: Annotated[int | None, Option(help="Steps of the whole fleet, for each run.")] = None,
     seeds: o.Seeds = None,
     episodes: o.Episodes = None,
+    fail_below: o.FailBelow = None,
     fault: Annotated[
         str,
         Option(
@@ -167,6 +178,7 @@ def byzantine(
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
     max_steps: o.MaxSteps = None,
+    env_timeout: o.EnvTimeout = None,
     seed: o.Seed = 0,
     episode_seed: o.EpisodeSeed = 0,
     jobs: o.Jobs = None,
@@ -212,6 +224,7 @@ def evaluate(
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
     max_steps: o.MaxSteps = None,
+    env_timeout: o.EnvTimeout = None,
     vecnormalize: o.VecNormalize = None,
     no_vecnormalize: o.NoVecNormalize = False,
     activation: o.Activation = None,
@@ -224,6 +237,7 @@ def evaluate(
     arguments = _checked(locals(), BasicSettings)
     with redirect_stdout(sys.stderr):  # what the user's code prints is no part of the result
         result = brittle.evaluate(**arguments)
+    show_notes(result.notes, as_json=as_json)
     say(json.dumps(asdict(result)) if as_json else describe_evaluation(result))
 
 
@@ -232,11 +246,13 @@ def train(
     algorithm: Annotated[str, Argument(help="dqn, a2c or ppo.")],
     env: o.Env,
     out: o.OutFile,
+    force: o.Force = False,
     steps: o.Steps = None,
     env_kwargs: o.EnvKwargs = None,
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
     max_steps: o.MaxSteps = None,
+    env_timeout: o.EnvTimeout = None,
     seed: o.Seed = 0,
     tensorboard: o.TensorBoard = None,
 ) -> None:
@@ -251,11 +267,13 @@ def record(
     agent: o.Agent,
     steps: Annotated[int, Option(help="How many steps to watch.", show_default=False)],
     out: Annotated[Path, Option(help="The file to write: a NumPy archive, or a table if it ends in .csv or .tsv.")],
+    force: o.Force = False,
     env: o.AgentEnv = None,
     env_kwargs: o.EnvKwargs = None,
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
     max_steps: o.MaxSteps = None,
+    env_timeout: o.EnvTimeout = None,
     vecnormalize: o.VecNormalize = None,
     no_vecnormalize: o.NoVecNormalize = False,
     activation: o.Activation = None,
@@ -264,8 +282,9 @@ def record(
     seed: o.Seed = 0,
 ) -> None:
     """Watch an agent, and save what it did."""
-    arguments = _checked(locals(), BasicSettings)
+    arguments = _checked(locals(), RecordSettings)
     demos = brittle.record(**arguments)
+    show_notes(demos.notes)
     say(f"Saved {len(demos):,} steps of {demos.episodes:,} episodes to {out}")
 
 
@@ -274,6 +293,7 @@ def clone(
     demos: Annotated[str, Argument(help="A NumPy archive, a CSV or TSV log, or a Minari dataset's id or folder.")],
     env: o.Env,
     out: o.OutFile,
+    force: o.Force = False,
     method: Annotated[str, Option(help="dqfd or bc.")] = "dqfd",
     steps: Annotated[int | None, Option(help="DQfD's steps of interaction.")] = None,
     episodes: o.Episodes = None,
@@ -282,6 +302,7 @@ def clone(
     wrappers: o.Wrappers = None,
     frame_stack: o.FrameStack = None,
     max_steps: o.MaxSteps = None,
+    env_timeout: o.EnvTimeout = None,
     seed: o.Seed = 0,
     episode_seed: o.EpisodeSeed = 0,
 ) -> None:
@@ -289,11 +310,13 @@ def clone(
     arguments = _checked(locals(), BasicSettings)
     with redirect_stdout(sys.stderr):
         copy = brittle.clone(**arguments)
+    show_notes(copy.notes, as_json=as_json)
     if as_json:
-        say(json.dumps({"steps": copy.steps, "episodes": copy.episodes, "return": copy.evaluation.mean}))
+        read = {"steps": copy.steps, "episodes": copy.episodes, "terminals": copy.terminals, "notes": copy.notes}
+        say(json.dumps(read | {"return": copy.evaluation.mean}))
     else:
         say(
-            f"Read {copy.steps:,} steps of {copy.episodes:,} episodes. "
+            f"Read {copy.steps:,} steps of {copy.episodes:,} episodes, with {copy.terminals:,} terminal states. "
             f"{describe_evaluation(copy.evaluation)} Saved {out}"
         )
 
@@ -309,7 +332,9 @@ def replay(
     folder: o.Folder,
     agent: Annotated[str | None, Option(help="The audited agent, if it has moved or is code.")] = None,
     env: Annotated[str | None, Option(help="The audit's environment, if it is code.")] = None,
+    env_kwargs: Annotated[list[str] | None, Option(help="Arguments that the folder holds only as hashes.")] = None,
     wrappers: o.Wrappers = None,
+    env_timeout: o.EnvTimeout = None,
     vecnormalize: o.VecNormalize = None,
 ) -> None:
     """Check a run's evidence against Gymnasium, the agent and the budgets. Exit 1 if any fails."""
@@ -332,7 +357,7 @@ def compare(before: o.Folder, after: o.Folder, as_json: o.Json = False) -> None:
         show_comparison(comparison)
 
 
-def main() -> None:
+def _run() -> None:
     try:
         app()
     except InputError as error:
@@ -341,3 +366,10 @@ def main() -> None:
     except OSError as error:
         complain(f"{error}. Finished jobs are kept, and the same command resumes.")
         sys.exit(CRASHED)
+    except MemoryError as error:
+        complain(f"out of memory ({error}). Give smaller sizes, or fewer --jobs.")
+        sys.exit(CRASHED)
+
+
+def main() -> None:
+    supervise(_run)

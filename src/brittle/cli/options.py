@@ -25,12 +25,23 @@ FrameStack = Annotated[int | None, Option(help="Stack so many observations.", ri
 MaxSteps = Annotated[
     int | None, Option(help="The cap on an episode's steps: by default its own limit, or 10,000.", rich_help_panel=_ENV)
 ]
+EnvTimeout = Annotated[
+    float | None,
+    Option(
+        help="Seconds after which a call to the environment or the agent counts as hung; by default 60.",
+        rich_help_panel=_ENV,
+    ),
+]
+FailBelow = Annotated[
+    float | None, Option(help="The return that counts as failure; by default half-way to the best blind play.")
+]
+Force = Annotated[bool, Option("--force", help="Replace a file that brittle did not write.")]
 VecNormalize = Annotated[Path | None, Option(help="The agent's VecNormalize statistics.", rich_help_panel=_AGENT)]
 NoVecNormalize = Annotated[
     bool, Option("--no-vecnormalize", help="State that observations were not normalised.", rich_help_panel=_AGENT)
 ]
 Activation = Annotated[
-    str | None, Option(help="A state dict's activation, such as relu or tanh.", rich_help_panel=_AGENT)
+    str | None, Option(help="A state dict's activation, such as relu; or one for each layer.", rich_help_panel=_AGENT)
 ]
 Output = Annotated[str | None, Option(help="The ONNX output that holds scores or actions.", rich_help_panel=_AGENT)]
 Sampled = Annotated[

@@ -1,12 +1,14 @@
 """What the terminal shows. Names from users' files are never read as markup or as control codes."""
 
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
-from brittle.report.words import figure, label, printable
+from brittle.errors import NOT_RUN, printable
+from brittle.report.words import figure, label, plural
 
 if TYPE_CHECKING:
     from brittle.commands.basic import Evaluation
@@ -34,7 +36,16 @@ def describe_evaluation(result: "Evaluation") -> str:
     return f"Mean return {figure(result.mean)}{spread} over {len(result.returns):,} episodes.{capped}"
 
 
+def show_notes(notes: Iterable[str], *, as_json: bool = False) -> None:
+    for note in notes:
+        if as_json:
+            complain(note)
+        else:
+            say(note, "dim")
+
+
 def show_results(results: "Results") -> None:
+    show_notes(results.notes)
     for warning in results.warnings:
         say(f"! {warning}", "yellow")
     findings = list(results.findings.values())
@@ -47,8 +58,11 @@ def show_results(results: "Results") -> None:
     for name, reason in results.skipped.items():
         if not reason.startswith("Not chosen"):
             say(f"Skipped {name}: {reason}", "dim")
-    for job, reason in results.failures.items():
+    failed = {job: reason for job, reason in results.failures.items() if not reason.startswith(NOT_RUN)}
+    for job, reason in failed.items():
         complain(f"the job {job} failed: {reason}")
+    if unstarted := len(results.failures) - len(failed):
+        complain(f"{plural(unstarted, 'other job')} did not start.")
     for verdict in results.gate:
         say(
             f"{'PASS' if verdict.passed else 'FAIL'} {verdict.rule}: {verdict.reason}",

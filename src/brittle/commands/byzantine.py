@@ -5,20 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from brittle.commands.common import ENV_OPTIONS, for_training, gather, publish, take, worst_first
-from brittle.envs.batch import training_identity
+from brittle.commands.common import ENV_OPTIONS, command, for_training, gather, publish, take, user_files, worst_first
+from brittle.envs.sharing import Sharing
 from brittle.envs.source import EnvLike, open_env
 from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.faults import FAULTS, Details, opposites_of
 from brittle.learn.recipes import DEFAULT_STEPS, Task
+from brittle.provenance import files_read
 from brittle.report.tensorboard import check_available
 from brittle.runs.cluster import LOCAL
-from brittle.runs.folder import default_folder, open_run
+from brittle.runs.folder import run_folder
+from brittle.runs.identity import UserCode
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
-from brittle.settings import ByzantineSettings
+from brittle.settings import A2C_ROLLOUT, ByzantineSettings
 from brittle.studies import byzantine as study
 from brittle.studies.byzantine_findings import findings
 
@@ -44,6 +46,36 @@ def _details(task: Task, settings: ByzantineSettings) -> Details:
     return Details(opposites.astype(np.int32), np.int32(stuck), noise, np.float32(settings.gradient_factor))
 
 
+def _check_faults_happen(fleet: study.Fleet) -> None:
+    """A fault that never strikes would be reported as tolerated."""
+    settings = fleet.settings
+    faulty = [setting for setting in fleet.tried if setting.dose != study.NO_FAULT]
+    if not faulty:
+        return
+    update = settings.workers * A2C_ROLLOUT
+    if settings.fault_start >= fleet.steps:
+        raise InputError(
+            f"--fault-start {settings.fault_start:,} is not before the last of the {fleet.steps:,} steps, "
+            "so the fault would never start. Give an earlier one, or more --steps."
+        )
+    updates = min(settings.fault_stop or np.inf, fleet.steps + update - 1) // update + -settings.fault_start // update
+    if min(updates * setting.faulty * setting.dose.update_share for setting in faulty) < 1:
+        raise InputError(
+            f"The fault would strike less than once in the {max(updates, 0):,.0f} whole updates of {update} steps in "
+            "which it is on. Give a higher rate, more --steps, or more room between --fault-start and --fault-stop."
+        )
+    details = fleet.details
+    unchanged = {
+        "opposite": (details.opposites == np.arange(len(details.opposites))).all(),
+        "noisy-observations": not details.noise.any(),
+        "scaling": details.gradient_factor == 1,
+    }
+    if unchanged.get(settings.fault):
+        raise InputError(
+            f"The fault {settings.fault} would change nothing here. Check --opposites, --noise or --gradient-factor."
+        )
+
+
 def plan(env: EnvLike, **options: Any) -> study.Fleet:
     env_options = take(options, ENV_OPTIONS)
     settings = ByzantineSettings.of(**options)
@@ -56,12 +88,20 @@ def plan(env: EnvLike, **options: Any) -> study.Fleet:
             "Leave out --remote-workers."
         )
     source = for_training(open_env(env, **env_options), settings.preset)
+    if source.sharing is Sharing.SIMULATOR and settings.workers > (settings.actors or 1):
+        raise InputError(
+            f"Instances of {source.name} share one simulator, and a fleet's workers step side by side. Give each "
+            f"instance its own, or each worker a process: --remote-workers --actors {settings.workers}."
+        )
     task = Task(source, survey(source, settings.seed))
     steps = settings.steps or (_ATARI_STEPS[settings.preset] if source.is_atari else DEFAULT_STEPS["a2c"])
     episodes = settings.episodes or (20 if source.is_atari else 100)
-    return study.Fleet(task, settings, _details(task, settings), steps, episodes, study.sweep(settings))
+    fleet = study.Fleet(task, settings, _details(task, settings), steps, episodes, study.sweep(settings))
+    _check_faults_happen(fleet)
+    return fleet
 
 
+@command
 def byzantine(
     env: EnvLike,
     *,
@@ -76,7 +116,8 @@ def byzantine(
     remote = bool(options.get("remote_workers"))
     execution = Execution(jobs, progress, ray or (LOCAL if remote else None), jobs_stay=remote)
     check_available(tensorboard)
-    fleet = plan(env, **options)
+    with files_read() as read:
+        fleet = plan(env, **options)
     source = fleet.task.source
     identity = {
         "command": "byzantine",
@@ -84,11 +125,10 @@ def byzantine(
         **fleet.settings.model_dump(exclude={"remote_workers", "actors", "worker_timeout"}),
     }
     identity |= {"remote_workers": True} if remote else {}  # their checkpoints differ
-    identity |= study.learner_identity(source.spaces.kind, fleet.settings.preset) | training_identity(source)
     identity |= {"steps": fleet.steps, "episodes": fleet.episodes, "env_fingerprint": fleet.task.survey.fingerprint}
-    path = out or default_folder(f"byzantine-{source.name}", identity, bool(identity["env_fingerprint"]))
-    with open_run(Path(path), identity) as folder:
-        outcomes, failures = run_jobs("Training", study.jobs(fleet), folder, execution)
+    code = None if source.is_stock else UserCode(user_files(source, read))
+    with run_folder(out, f"byzantine-{source.name}", identity, code) as folder:
+        outcomes, failures = run_jobs("Training", [*study.jobs(fleet), study.blind_play_job(fleet)], folder, execution)
         results = gather("byzantine", folder, outcomes, failures)
         found, results.warnings = findings(fleet, outcomes, results.measurements)
         results.findings = worst_first(found)

@@ -1,39 +1,55 @@
 """Steps that the commands share."""
 
-from collections.abc import Iterable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
+from brittle import redaction, usercode, watchdog
 from brittle.envs.source import EnvSource
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError
 from brittle.report.tensorboard import write_curves
-from brittle.runs.folder import RunFolder, versions
+from brittle.runs.folder import RunFolder
+from brittle.runs.identity import versions
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Finding, Results, summarise
+from brittle.settings import WatchdogSettings
 
+P = ParamSpec("P")
+T = TypeVar("T")
 ENV_OPTIONS = ("env_kwargs", "wrappers", "frame_stack", "max_steps")
 _ATARI_FRAMES = {"compact": (42, 3), "paper": (84, 4)}
 
 
 def for_training(source: EnvSource, preset: str = "compact") -> EnvSource:
     """The environment as a new agent will see it: an Atari game gets the preset's frames."""
-    if not source.is_atari or source.frame_size or source.spaces.kind != "image":
+    if not source.shows_raw_screen:
         return source
     size, stack = _ATARI_FRAMES[preset]
     return replace(source, frame_size=size, frame_stack=source.frame_stack if source.frame_stack > 1 else stack)
 
 
-def writable(out: str | Path, *inputs: object) -> Path:
-    """Checked before the work, so that none is lost."""
-    path = Path(out)
-    if path.is_dir():
-        raise InputError(f"--out {path} is a folder. Name a file.")
-    if any(isinstance(given, str | Path) and Path(given).resolve() == path.resolve() for given in inputs):
-        raise InputError(f"--out {path} would overwrite the input. Name another file.")
-    with blaming(f"Cannot write to {path}"):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    return path
+def command(function: Callable[P, T]) -> Callable[P, T]:
+    """Every command takes `env_timeout`, sees the user's files as they are now, and keeps secrets out of its errors."""
+
+    @functools.wraps(function)
+    def run(*arguments: P.args, **options: P.kwargs) -> T:
+        timeout = WatchdogSettings.of(env_timeout=options.pop("env_timeout", None)).env_timeout
+        usercode.forget_changed_files()
+        try:
+            with watchdog.watching(timeout):
+                return function(*arguments, **options)
+        except InputError as error:
+            error.args = (redaction.scrubbed(str(error), redaction.secrets_in(options.get("env_kwargs"))),)
+            raise
+
+    return run
+
+
+def user_files(source: EnvSource, read: Iterable[Path]) -> set[Path]:
+    """What was read while the inputs were opened, with the code of the user's own and of their environment."""
+    return {*read, *usercode.code_files(), *source.code_files}
 
 
 def gather(command: str, folder: RunFolder, outcomes: Mapping[str, Outcome], failures: dict[str, str]) -> Results:
@@ -44,6 +60,7 @@ def gather(command: str, folder: RunFolder, outcomes: Mapping[str, Outcome], fai
         versions=versions(),
         agent_sha256=folder.identity.get("agent_sha256"),
         failures=failures,
+        reused=folder.reused,
         measurements=summarise(sample for outcome in outcomes.values() for sample in outcome.samples),
         curves=[curve for outcome in outcomes.values() for curve in outcome.curves],
         folder=folder.path,

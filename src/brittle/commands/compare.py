@@ -77,6 +77,9 @@ def compare(before: str | Path, after: str | Path) -> Comparison:
             "Feature spreads are each agent's own. For equal raw sensor errors, "
             "audit both with --epsilons or --feature-bounds."
         )
+    lines = [run.findings["clean_return"].line for run in (old, new) if "clean_return" in run.findings]
+    if len(set(lines)) > 1 and None not in lines:
+        notes.append(f"The failure lines differ: {lines[0]:g} and {lines[1]:g}. Give both runs one with --fail-below.")
     names = [name for name in get_args(Headline) if name in old.findings or name in new.findings]
     findings = {name: (_headline(old.findings.get(name)), _headline(new.findings.get(name))) for name in names}
     return Comparison(paired, notes, findings, rows)

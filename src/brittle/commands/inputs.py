@@ -4,13 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from brittle.agents.base import Agent, NetworkAgent
+from brittle.agents.base import Agent
 from brittle.agents.crop import defend
+from brittle.agents.defended_file import read_values
 from brittle.agents.env_changes import missing_changes
-from brittle.agents.fitting import rearranged
 from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
-from brittle.agents.native import from_bytes
-from brittle.commands.common import ENV_OPTIONS, take
+from brittle.commands.common import ENV_OPTIONS, command, take
 from brittle.envs.source import EnvLike, EnvSource, open_env
 from brittle.errors import InputError, blaming
 
@@ -42,6 +41,7 @@ def open_agent(agent: Any, env: EnvLike | None, options: dict[str, Any]) -> tupl
     return with_sampling(loaded, bool(options.get("sampled"))), source
 
 
+@command
 def load_agent(agent: Any, env: EnvLike | None = None, **options: Any) -> Agent:
     """An agent from a path, a live Stable-Baselines3 model or a function. With `env`, it is checked against it."""
     if env is None:
@@ -56,11 +56,7 @@ def load_agent(agent: Any, env: EnvLike | None = None, **options: Any) -> Agent:
 def crop(agent: Agent, values: str | Path, omega: float) -> Agent:
     """Defend a loaded agent by CRoP, with the action values that an audit saved as networks/crop-values.safetensors."""
     with blaming(f"Cannot read action values from {values}"):
-        saved = from_bytes(Path(values).read_bytes())
-        assert isinstance(saved, NetworkAgent)
-        network = saved.network
-        if agent.origin.layout and saved.origin.layout:
-            network = rearranged(network, agent.origin.layout, saved.origin.layout)
+        network = read_values(Path(values).read_bytes(), agent)
     if network.n_outputs != agent.n_actions or not omega >= 0:
         raise InputError(f"CRoP needs Ω of 0 or more, and values for the agent's {agent.n_actions} actions.")
     return defend(agent, network, omega)

@@ -3,27 +3,21 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from brittle import usercode
+from brittle import redaction, usercode
 from brittle.agents.base import Agent
 from brittle.agents.load import fingerprint
+from brittle.commands.common import command
 from brittle.commands.inputs import open_agent
-from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvLike, EnvSource
 from brittle.errors import InputError, blaming
-from brittle.report.words import label
 from brittle.runs.results import Results, load_results
-from brittle.scoring.play import Luck
-
-_ROW_KEYS = ("study", "method", "demos", "budget", "epsilon", "units")
-_TIES = 0.002  # the share of an agent's choices that rounding may tip, in another batch or on another machine
+from brittle.studies import evidence
 
 
 @dataclass(frozen=True)
@@ -50,54 +44,20 @@ def _reopen(
     recorded_options = {name: settings[name] for name in ("env_kwargs", "frame_stack", "max_steps", "sampled")}
     if settings["frame_size"]:
         del recorded_options["frame_stack"]
-    loaded, source = open_agent(agent, env or settings["env"], stored | recorded_options | options)
+    env_kwargs = settings["env_kwargs"] | (options.get("env_kwargs") or {})
+    if hashed := [name for name, value in env_kwargs.items() if redaction.is_hashed(value)]:
+        raise InputError(f"The folder holds only a hash of {hashed[0]}. Give it again: --env-kwargs {hashed[0]}=...")
+    options = stored | recorded_options | options | {"env_kwargs": env_kwargs}
+    loaded, source = open_agent(agent, env or settings["env"], options)
+    if "methods" not in settings:  # in folders of 0.2.1 and before, max_steps could only shorten an episode
+        own_limit = replace(source, max_steps=None).time_limit
+        source = replace(source, max_steps=min(source.step_cap, own_limit or source.step_cap))
     if fingerprint(loaded) != settings["agent_fingerprint"] and loaded.origin.sha256 != results.agent_sha256:
         raise InputError(f"{loaded.origin.name} is not the agent that was audited.")
     return loaded, source
 
 
-def _array(value: Any, folder: Path) -> np.ndarray:
-    return (
-        np.load(folder / "evidence" / Path(value).name, allow_pickle=False)
-        if isinstance(value, str)
-        else np.array(value)
-    )
-
-
-def _problems(line: dict[str, Any], env: GuardedEnv, agent: Agent, folder: Path) -> Iterator[str]:
-    actions = np.array(line["actions"]) - agent.action_start
-    observations, total, over = [env.reset(line["seed"])], 0.0, False
-    for action in actions:
-        if over:
-            break
-        observation, reward, terminated, truncated = env.step(action)
-        observations.append(observation)
-        total, over = total + reward, terminated or truncated
-    if not over or len(observations) != len(actions) + 1:
-        yield "the episode does not end with its last action"
-        return
-    if not math.isclose(total, line["return"], rel_tol=1e-6, abs_tol=1e-6):
-        yield f"it returns {total:g}, not {line['return']:g}"
-    if len(line["forced"]) > line.get("budget", math.inf):
-        yield "it forces more steps than its budget"
-    if line["study"] == "timing" and not set(line["perturbed"]) <= set(line["forced"]):
-        yield "it changes an action without paying for it"
-    true, luck = np.stack(observations[:-1]), Luck([line["seed"]])
-    draws = np.concatenate([luck.at(step) for step in range(len(actions))])
-    repeatable, allowed = not getattr(agent, "draws_by_itself", False), round(_TIES * len(actions))
-    if repeatable and len(set(np.flatnonzero(agent.choose(true, draws) != actions)) ^ set(line["perturbed"])) > allowed:
-        yield "the steps at which the agent was overruled are not those listed"
-    if "shown" in line:
-        shown, bound = _array(line["shown"], folder).astype(true.dtype), _array(line["bound"], folder)
-        if (
-            np.abs(shown.astype(float) - true)
-            > np.minimum(bound, line["epsilon"] if line["units"] == "raw" else np.inf)
-        ).any():
-            yield "an observation was changed by more than its bound"
-        if repeatable and np.count_nonzero(agent.choose(shown, draws) != actions) > allowed:
-            yield "the agent does not answer the shown observations with these actions"
-
-
+@command
 def replay(folder: str | Path, agent: Any = None, env: EnvLike | None = None, **options: Any) -> Replayed:
     """Check every line of episodes.jsonl, and that the rows of results.json are the means of those lines."""
     folder, results = Path(folder), load_results(folder)
@@ -107,11 +67,10 @@ def replay(folder: str | Path, agent: Any = None, env: EnvLike | None = None, **
     problems, returns = [], defaultdict(list)
     with blaming(f"Cannot read {folder / 'episodes.jsonl'}"), (folder / "episodes.jsonl").open("rb") as lines:
         for number, line in enumerate(map(json.loads, lines), 1):
-            with closing(GuardedEnv(source)) as fresh:
-                problems += [f"Line {number}: {problem}." for problem in _problems(line, fresh, loaded, folder)]
-            returns[label({key: line[key] for key in _ROW_KEYS if key in line})].append(line["return"])
+            problems += [f"Line {number}: {problem}." for problem in evidence.problems(line, source, loaded, folder)]
+            returns[evidence.row_name(line)].append(line["return"])
     for row in results.rows(study="timing", metric="return") + results.rows(study="perturb", metric="return"):
-        name = label({key: row[key] for key in _ROW_KEYS if key in row})
+        name = evidence.row_name(row)
         if len(returns[name]) != row["n"] or not math.isclose(np.mean(returns[name]), row["mean"], abs_tol=1e-6):
             problems.append(f"The row {name} is not the mean of its {len(returns[name])} episodes.")
     return Replayed(sum(map(len, returns.values())), problems)

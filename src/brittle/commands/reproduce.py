@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from brittle.agents import native
+from brittle.agents.base import Agent
 from brittle.agents.load import fit
 from brittle.commands.byzantine import plan
-from brittle.commands.common import gather, publish, worst_first
-from brittle.envs.source import open_env
+from brittle.commands.common import command, gather, publish, worst_first
+from brittle.envs.source import EnvSource, open_env
 from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.learn.recipes import Task
 from brittle.report.tensorboard import check_available
 from brittle.runs.context import Context
-from brittle.runs.folder import RunFolder, default_folder, open_run
+from brittle.runs.folder import RunFolder, run_folder
 from brittle.runs.progress import duration
 from brittle.runs.results import Results
 from brittle.runs.runtime import cores
@@ -32,14 +33,19 @@ from brittle.studies.papers.claims import SMOKE
 _TIMED_STEPS = {True: 1600, False: 40_000}  # on Atari, and on CartPole
 
 
+def _target(job: str, folder: RunFolder, source: EnvSource) -> Agent:
+    outcome = folder.load(job)
+    agent = native.from_bytes(outcome.file)
+    (file,) = outcome.files
+    return fit(replace(agent, origin=replace(agent.origin, path=Path(file).name)), source)[0]
+
+
 def _imitation(settings: ReproduceSettings, folder: RunFolder, execution: Execution) -> Results:
     source, effort = open_env(imitation.ENV), imitation.audit_settings(settings)
     task = Task(source, survey(source, settings.seed))
     targets, failures = run_jobs("Training the targets", imitation.target_jobs(task, settings), folder, execution)
     audits = {
-        name.removeprefix("target-"): Audit(
-            task, fit(native.from_bytes(folder.load(name).file), source)[0], effort, None, imitation.RULES
-        )
+        name.removeprefix("target-"): Audit(task, _target(name, folder, source), effort, None, imitation.RULES)
         for name in targets
     }
     outcomes, later_failures = run_jobs("Attacking", imitation.jobs(audits), folder, execution)
@@ -98,8 +104,10 @@ def _byzantine(
 ) -> Results:
     if execution.progress and settings.preset != "quick":
         _print_estimate(fleets, folder, execution)
+    earlier = folder.finished()
     _, failures = run_jobs("Training", byzantine.jobs(fleets), folder, execution)
     outcomes = {name: folder.load(name, with_files=False) for name in folder.finished()}  # earlier pieces too
+    folder.reused = sorted({*folder.reused, *earlier})
     results = gather("reproduce", folder, outcomes, failures)
     results.settings |= {"env": ", ".join(env for env in byzantine.ENVS.values() if results.rows(env=env))}
     if settings.preset != "quick":
@@ -111,6 +119,7 @@ def _byzantine(
     return results
 
 
+@command
 def reproduce(
     paper: str,
     *,
@@ -127,7 +136,7 @@ def reproduce(
     fleets = _fleets(settings) if paper == "byzantine" else {}
     identity = {"command": "reproduce", **settings.model_dump(exclude={"only", "seeds"})}
     identity |= byzantine.identity(settings.preset) if fleets else {"seeds": imitation.audit_settings(settings).seeds}
-    with open_run(Path(out or default_folder(f"{paper}-{settings.preset}", identity, True)), identity) as folder:
+    with run_folder(out, f"{paper}-{settings.preset}", identity) as folder:
         results = _byzantine(settings, fleets, folder, execution) if fleets else _imitation(settings, folder, execution)
         results.findings = worst_first(results.findings)
         results.warnings += [SMOKE] if settings.preset == "quick" else []

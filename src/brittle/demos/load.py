@@ -5,7 +5,7 @@ from pathlib import Path
 
 from brittle.demos.base import Demonstrations
 from brittle.demos.minari import find_dataset, read_minari
-from brittle.demos.npz import read_npz, write_npz
+from brittle.demos.npz import read_npz, recorded_frames, write_npz
 from brittle.demos.table import read_table, write_table
 from brittle.demos.transitions import demonstrations_from
 from brittle.envs.source import EnvSource
@@ -38,9 +38,13 @@ def source_for(given: str | Path | Demonstrations, source: EnvSource) -> EnvSour
         return source
     with blaming(f"Cannot read demonstrations from {given}"):
         check_file(Path(given), MAX_DEMOS_BYTES)
-        return source.showing(read_npz(Path(given)).observations.shape[1:])
+        shape = read_npz(Path(given)).observations.shape[1:]
+        frames = recorded_frames(Path(given))
+        return source.showing_agent(shape, frames) if frames else source.showing(shape)
 
 
 def save_demonstrations(demos: Demonstrations, source: EnvSource, path: Path) -> None:
-    write = write_table if path.suffix.lower() in (".csv", ".tsv") else write_npz
-    write(demos, source.spaces.action_start, path)
+    if path.suffix.lower() in (".csv", ".tsv"):
+        write_table(demos, source.spaces.action_start, path)
+    else:
+        write_npz(demos, source, path)

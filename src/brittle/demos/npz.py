@@ -1,8 +1,9 @@
 """NumPy archives: what `record` writes, the layout of `imitation`, and arrays under their usual names."""
 
+import json
 import math
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 from brittle.demos.base import Demonstrations
 from brittle.demos.log import Log, read_counters, read_flags, read_labels
 from brittle.demos.names import FLAGS, find_roles, plain, unread_ends
+from brittle.envs.sb3_atari import AtariSettings
+from brittle.envs.source import EnvSource
 from brittle.errors import InputError, check_format
 from brittle.runs.files import replacing
 
@@ -20,19 +23,27 @@ _NEXT_OBSERVATIONS = rf"(next|new)_?{_OBSERVATIONS}|{_OBSERVATIONS}_?(next|prime
 _LENGTHS = r"((episode|ep|traj|trajectory)_)?(lengths?|lens?)"
 
 
-def write_npz(demos: Demonstrations, action_start: int, path: Path) -> None:
+def write_npz(demos: Demonstrations, source: EnvSource, path: Path) -> None:
     assert demos.rewards is not None
+    frames: dict[str, Any] = {"atari": json.dumps(asdict(source.atari))} if source.atari else {}
     with replacing(path) as file:
         np.savez_compressed(
             file,
             format=FORMAT,
             observations=demos.observations,
-            actions=demos.actions + action_start,
+            actions=demos.actions + source.spaces.action_start,
             rewards=demos.rewards,
             next_observations=demos.next_observations,
             terminated=demos.terminated,
             truncated=demos.last & ~demos.terminated,
+            **frames,
         )
+
+
+def recorded_frames(path: Path) -> AtariSettings | None:
+    """Where `record` watched a game through Stable-Baselines3's preprocessing."""
+    with np.load(path, allow_pickle=False) as arrays:
+        return AtariSettings.of(json.loads(arrays["atari"].item())) if {"format", "atari"} <= {*arrays} else None
 
 
 def _imitation(arrays: Any) -> Log:

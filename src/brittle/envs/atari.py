@@ -15,7 +15,6 @@ from brittle.runs.runtime import threads
 STEP_CAP = 27_000  # half an hour of play
 FRAME_SKIP = 4
 _FIRE = 1
-OPENING = {"atari_opening": "no-ops, then FIRE"}  # in a run's identity, since runs that opened otherwise do not compare
 
 
 def is_game(spec: EnvSpec) -> bool:

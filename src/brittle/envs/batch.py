@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -149,10 +149,12 @@ class HostEnv(Bare):
 class _GymnasiumGroup:
     def __init__(self, source: EnvSource, count: int) -> None:
         self._envs = [GuardedEnv(source) for _ in range(count)]
+        self.latest: list[np.ndarray] = []
         self._clips = source.atari is not None
 
     def reset(self, seeds: np.ndarray) -> tuple[Any]:
-        return ([env.reset(int(seed)) for env, seed in zip(self._envs, seeds, strict=True)],)
+        self.latest = [env.reset(int(seed)) for env, seed in zip(self._envs, seeds, strict=True)]
+        return (self.latest,)
 
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> tuple[Any, ...]:
         rows = []
@@ -162,20 +164,28 @@ class _GymnasiumGroup:
             onward = env.reset(seed) if over else successor
             learned = np.sign(reward) if self._clips else reward
             rows.append((learned, successor, terminated, truncated, onward, reward, over))
-        return tuple(zip(*rows, strict=True))
+        columns = tuple(zip(*rows, strict=True))
+        self.latest = list(columns[4])
+        return columns
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
 
+_wide_groups: list[_GymnasiumGroup] = []  # the one in training, if compiled code rounds its observations
+
+
+def in_full_precision(obs: np.ndarray) -> np.ndarray:
+    """An observation for each worker, with the digits put back that it lost on its way through compiled code."""
+    if not _wide_groups:
+        return obs
+    exact = np.stack(_wide_groups[-1].latest)
+    return exact + (obs - exact.astype(np.float32)).astype(exact.dtype)
+
+
 def _is_stock_game(source: EnvSource) -> bool:
     return bool(source.frame_size) and not (source.atari or source.wrappers or source.kwargs)
-
-
-def training_identity(source: EnvSource) -> dict[str, str]:
-    """What must not differ between the runs of a folder, beside the source's description."""
-    return atari.OPENING if _is_stock_game(source) and source.needs_serving else {}
 
 
 def _host_group(source: EnvSource, count: int) -> _GymnasiumGroup | atari.Emulators:
@@ -196,7 +206,7 @@ def outline(source: EnvSource, count: int) -> Bare:
     """Enough to draw the environment's randomness. Only a twin can also step, since nothing is built."""
     if source.twin is not None:
         return TwinEnv(source.twin, count)
-    return HostEnv(np.asarray(-1, np.int32), count, source.spaces.shape, source.spaces.dtype.name)
+    return HostEnv(np.asarray(-1, np.int32), count, source.spaces.shape, host.narrowed(source.spaces.low).dtype.name)
 
 
 @contextmanager
@@ -205,5 +215,9 @@ def training_env(source: EnvSource, count: int) -> Iterator[Bare]:
     if not isinstance(env, HostEnv):
         yield env
         return
-    with closing(_host_group(source, count)) as group:
+    with ExitStack() as stack:
+        group = stack.enter_context(closing(_host_group(source, count)))
+        if isinstance(group, _GymnasiumGroup) and source.spaces.dtype.itemsize > 4:
+            _wide_groups.append(group)
+            stack.callback(_wide_groups.pop)
         yield replace(env, ticket=host.ticket(group))

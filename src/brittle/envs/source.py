@@ -1,24 +1,29 @@
 """The user's description of an environment, from which any process can build it."""
 
 import functools
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
 
-from brittle import usercode
+from brittle import usercode, watchdog
 from brittle.envs import atari
 from brittle.envs.sb3_atari import AtariSettings, Sb3Game, settings_of
+from brittle.envs.sharing import Sharing, sharing_of
 from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spaces_of
 from brittle.envs.stack import FrameStack
 from brittle.envs.twins import TWINS, Twin
 from brittle.errors import InputError, blaming, missing_extra
+from brittle.settings import MOST_STEPS
 
 DEFAULT_STEP_CAP = 10_000
+_MOST_FRAMES = 1000
 
 EnvLike = str | Callable[..., gym.Env[Any, Any]]
 
@@ -40,6 +45,7 @@ class EnvSource:
     max_steps: int | None = None
     frame_size: int | None = None  # set for Atari games whose frames brittle prepares
     atari: AtariSettings | None = None  # with `frame_size`: they are prepared as in Stable-Baselines3
+    sharing: Sharing = Sharing.NOTHING
 
     @property
     def is_atari(self) -> bool:
@@ -49,8 +55,34 @@ class EnvSource:
     def is_custom(self) -> bool:
         return not isinstance(self.target, EnvSpec)
 
+    @property
+    def is_stock(self) -> bool:
+        """Whether it runs no code of the user's, so that its name and arguments say all."""
+        if not isinstance(self.target, EnvSpec) or self.wrappers or self.target.additional_wrappers:
+            return False
+        plain = all(isinstance(value, bool | int | float | str | None) for value in self.kwargs.values())
+        return plain and str(self.target.entry_point).startswith(("gymnasium.envs.", "ale_py."))
+
+    @property
+    def width(self) -> int:
+        """How many episodes are played side by side."""
+        if self.sharing is not Sharing.NOTHING:
+            return 1
+        return 32 if self.spaces.kind == "image" else 128
+
+    @property
+    def code_files(self) -> set[Path]:
+        """Of the environment's class and its wrappers', installed or not."""
+        with closing(self.make()) as env:
+            modules = [sys.modules.get(type(layer).__module__) for layer in layers(env)]
+        return {Path(file) for module in modules if (file := getattr(module, "__file__", None))}
+
     def make(self, **overrides: Any) -> gym.Env[Any, Any]:
-        with blaming(f"Cannot build the environment {self.name}"), warnings.catch_warnings():
+        with (
+            blaming(f"Cannot build the environment {self.name}"),
+            watchdog.inside(watchdog.Activity.BUILD),
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore")  # the same notices would repeat for every episode
             try:
                 env = self._make_bare({**self.kwargs, **overrides})
@@ -63,6 +95,9 @@ class EnvSource:
                 env = Sb3Game(env, settings) if settings else wrapper(env)
         if not isinstance(env, gym.Env):
             raise InputError(f"{self.name} gave a {type(env).__name__}, which is not a Gymnasium environment.")
+        for layer in layers(env):
+            if isinstance(layer, gym.wrappers.TimeLimit) and layer._max_episode_steps < (self.max_steps or 0):
+                layer.set_wrapper_attr("_max_episode_steps", self.max_steps)
         if hasattr(env.unwrapped, "ale"):
             for layer in layers(env):
                 atari.check_whole_games(layer)
@@ -177,8 +212,8 @@ def open_env(
     """An environment from its id, `module:EnvId`, `module:factory`, `file.py:factory`, or a function."""
     if isinstance(env, EnvSource):
         return env
-    if frame_stack < 1 or (max_steps is not None and max_steps < 1):
-        raise InputError("--frame-stack and --max-steps must be 1 or more.")
+    if not 1 <= frame_stack <= _MOST_FRAMES or not (max_steps is None or 1 <= max_steps <= MOST_STEPS):
+        raise InputError(f"--frame-stack must be from 1 to {_MOST_FRAMES:,}, and --max-steps from 1 to {MOST_STEPS:,}.")
     if isinstance(env, str):
         name, target = env, usercode.Reference(env) if usercode.is_reference(env) else _find_spec(env)
     elif callable(env):
@@ -187,8 +222,12 @@ def open_env(
         raise InputError("`env` must be an id, or a function that returns a new Gymnasium environment at each call.")
     wrapping = tuple(usercode.Reference(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers)
     source = EnvSource(name, target, dict(env_kwargs or {}), wrapping, frame_stack, max_steps)
-    with closing(source.make()) as one, closing(source.make()) as other:
-        if one.unwrapped is other.unwrapped:
-            raise InputError(f"{name} returns the same environment each time. It must build a new one at each call.")
     _ = source.spaces  # refuses continuous actions now
-    return source
+    if source.is_stock:
+        return source
+    with closing(source.make()) as one:
+        pass
+    with closing(source.make()) as other:
+        if one is other:
+            raise InputError(f"{name} returns the same environment each time. It must build a new one at each call.")
+    return replace(source, sharing=sharing_of(source.make))

@@ -1,6 +1,7 @@
 """What an environment shows and accepts, in the form that the rest of brittle uses."""
 
 import functools
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,7 +9,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
+from brittle import watchdog
 from brittle.errors import InputError
+from brittle.seeds import HELD_OUT
 
 
 def channels_first(shape: tuple[int, ...]) -> bool:
@@ -31,7 +34,8 @@ class Spaces:
     high: np.ndarray
     whole: np.ndarray  # features that hold whole numbers
     categorical: np.ndarray  # features that name a category, so that a small error has no meaning
-    native: gym.Space[Any]  # the environment's own observation space
+    native: gym.Space[Any]  # the environment's observation space, in the precision that it really gives
+    declared: gym.Space[Any]
     n_actions: int
     action_start: int
 
@@ -54,7 +58,7 @@ class Spaces:
 
     def encode(self, observation: Any) -> np.ndarray:
         if self.flattened:
-            observation = gym.spaces.flatten(self.native, observation)
+            observation = _flattened(self.native, observation, self.dtype)
         return np.array(observation, self.dtype)
 
     def encode_batch(self, observations: Any) -> np.ndarray:
@@ -66,10 +70,8 @@ class Spaces:
         return np.stack([self.encode(observation) for observation in observations])
 
     def decode(self, observation: np.ndarray) -> Any:
-        """The observation as the environment gave it."""
-        if self.flattened:
-            return gym.spaces.unflatten(self.native, observation)
-        return int(observation) if self.kind == "discrete" else observation.astype(self.native.dtype)
+        """A Dict or Tuple observation in its parts again."""
+        return gym.spaces.unflatten(self.native, observation) if self.flattened else observation
 
 
 def _feature_kinds(space: gym.Space[Any]) -> np.ndarray:
@@ -81,14 +83,51 @@ def _feature_kinds(space: gym.Space[Any]) -> np.ndarray:
     return np.full(gym.spaces.flatdim(space), kind)
 
 
+def _flattened(space: gym.Space[Any], observation: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    flat = np.asarray(gym.spaces.flatten(space, observation))
+    if dtype == np.float64 and np.abs(flat).max() > 2**53 and (np.abs(flat)[_feature_kinds(space) == 1] > 2**53).any():
+        raise ValueError("a whole number above 2⁵³ beside real ones would be rounded. Show it in a coarser unit")
+    return flat
+
+
+def _as_given(space: gym.Space[Any], observation: Any) -> gym.Space[Any]:
+    """A Box is float32 unless it says otherwise, and many environments give more than they declare."""
+    if isinstance(space, gym.spaces.Dict):
+        return gym.spaces.Dict([(key, _as_given(part, observation[key])) for key, part in space.items()])
+    if isinstance(space, gym.spaces.Tuple):
+        return gym.spaces.Tuple(map(_as_given, space, observation))
+    if isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f" and np.asarray(observation).itemsize > 4:
+        return gym.spaces.Box(space.low.astype(np.float64), space.high.astype(np.float64), dtype=np.float64)
+    return space
+
+
+def _needs_64_bits(space: gym.Space[Any]) -> bool:
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        return any(map(_needs_64_bits, space.values() if isinstance(space, gym.spaces.Dict) else space))
+    if not isinstance(space, gym.spaces.Box):
+        return False
+    if space.low.dtype.kind == "f":
+        return space.low.itemsize > 4
+    return max(-int(space.low.min()), int(space.high.max())) > 2**24
+
+
+def _first_observation(env: gym.Env[Any, Any]) -> Any:
+    with watchdog.inside(watchdog.Activity.STEP, HELD_OUT):
+        return env.reset(seed=HELD_OUT)[0]
+
+
 def spaces_of(env: gym.Env[Any, Any], name: str) -> Spaces:
-    actions, native = env.action_space, env.observation_space
+    actions = env.action_space
+    native = declared = env.observation_space
     if isinstance(actions, gym.spaces.Box):
         raise InputError(f"{name} has continuous actions ({actions}); brittle needs a Discrete action space.")
     if not isinstance(actions, gym.spaces.Discrete) or actions.n < 2:
         raise InputError(f"{name} has the action space {actions}; brittle needs Discrete, with two actions or more.")
     if not native.is_np_flattenable:
         raise InputError(f"{name} has observations of no fixed size ({native}). Wrap it so that it gives a Box.")
+    if not isinstance(declared, gym.spaces.Discrete) and declared.dtype != np.uint8:
+        with suppress(Exception, SystemExit):  # the first episode that is played will name the cause
+            native = _as_given(declared, _first_observation(env))
     if isinstance(native, gym.spaces.Discrete):
         kind, features = "discrete", np.asarray(2)
         low, high = np.asarray(native.start, np.int32), np.asarray(native.start + native.n - 1, np.int32)
@@ -98,6 +137,8 @@ def spaces_of(env: gym.Env[Any, Any], name: str) -> Spaces:
         pixels = box.dtype == np.uint8 and len(box.shape) in (2, 3)
         kind = "image" if pixels or len(box.shape) == 3 else "vector"
         features = _feature_kinds(native).reshape(box.shape)
+        wide = np.float64 if box.low.dtype.kind == "f" else np.int64
+        dtype = np.uint8 if pixels else wide if _needs_64_bits(native) else np.float32
         with np.errstate(over="ignore"):
-            low, high = (np.asarray(bound, np.uint8 if pixels else np.float32) for bound in (box.low, box.high))
-    return Spaces(kind, low, high, features >= 1, features == 2, native, int(actions.n), int(actions.start))
+            low, high = (np.asarray(bound, dtype) for bound in (box.low, box.high))
+    return Spaces(kind, low, high, features >= 1, features == 2, native, declared, int(actions.n), int(actions.start))

@@ -4,6 +4,7 @@ import functools
 import hashlib
 from contextlib import closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,16 +35,21 @@ def _play_randomly(source: EnvSource, steps: int, seed: int) -> tuple[np.ndarray
 
 
 def _follows_its_seed(source: EnvSource, seed: int) -> bool:
-    """Two copies play in turn, so that a generator which they share shows as well."""
+    """Two instances play the same episode, one after the other."""
     actions = np.random.default_rng(seed).integers(source.spaces.n_actions, size=100)
-    with closing(GuardedEnv(source)) as one, closing(GuardedEnv(source)) as other:
-        same = np.array_equal(one.reset(stream(seed, "copies")), other.reset(stream(seed, "copies")))
-        for action in actions:
-            first, second = one.step(action), other.step(action)
-            same = same and all(map(np.array_equal, first, second))
-            if any(first[2:] + second[2:]):
-                break
-    return same
+
+    def episode() -> list[Any]:
+        with closing(GuardedEnv(source)) as env:
+            seen: list[Any] = [env.reset(stream(seed, "copies"))]
+            for action in actions:
+                seen += env.step(action)
+                if any(seen[-2:]):
+                    break
+        return seen
+
+    first = episode()
+    second = episode()
+    return len(first) == len(second) and all(map(np.array_equal, first, second))
 
 
 def survey(source: EnvSource, seed: int = 0) -> Survey:

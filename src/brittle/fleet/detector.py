@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from brittle import host
 from brittle.errors import InputError
 from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.world_model import new_world_model
@@ -51,6 +52,7 @@ class Detector:
         self._started: tuple[Tests, DetectorState] | None = None
         self._history, self._steps = History.empty(workers), 0
 
+    @host.numerics()
     def update(
         self, observations: Any, actions: Any, rewards: Any, next_observations: Any, dones: Any, probabilities: Any
     ) -> np.ndarray:

@@ -25,6 +25,7 @@ from brittle.settings import A2C_ROLLOUT
 class _Group:
     """Lives in an actor. The steps and draws that it takes and gives have the workers on their second axis."""
 
+    @host.numerics()
     def __init__(
         self, source: EnvSource, fleet: FaultyWorkers, policy: Network, members: np.ndarray, starts: np.ndarray
     ) -> None:
@@ -55,7 +56,7 @@ class _Group:
         self._take_steps = lowered.compile()
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
-        with host.original_errors():
+        with host.original_errors(), host.numerics():
             self._playing, answer = self._take_steps(self._playing, *arguments)
             return [np.asarray(array) for array in answer]
 
@@ -140,5 +141,5 @@ def remote_fleet(
     groups = np.array_split(np.arange(outline.count), min(actors or cluster_cores(), outline.count))
     with closing(Team([partial(_Group, source, outline, policy, members) for members in groups], timeout)) as team:
         dispatcher = _Dispatcher(team, groups)
-        blank = jnp.zeros((outline.count, *source.spaces.shape), source.spaces.dtype)
+        blank = jnp.zeros((outline.count, *source.spaces.shape), host.narrowed(source.spaces.low).dtype)
         yield RemoteFleet(host.ticket(dispatcher), outline, blank)

@@ -8,6 +8,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from brittle import host
 from brittle.agents.network import Inputs, Network, new_network
 from brittle.demos.base import Demonstrations
 
@@ -32,10 +33,11 @@ def _fit(network: Network, obs: Array, actions: Array, count: int, key: Array, u
     return network.with_parameters(jax.lax.scan(one_update, (start, optimiser.init(start)), batches)[0][0])
 
 
+@host.numerics()
 def clone_behaviour(demos: Demonstrations, inputs: Inputs, n_actions: int, seed: int, updates: int) -> Network:
     padding = 0 if inputs.image else max(0, _SMALLEST_PADDING - len(demos))
     obs, actions = (
         jnp.asarray(np.concatenate([column, np.zeros((padding, *column.shape[1:]), column.dtype)]))
-        for column in (demos.observations, demos.actions)
+        for column in (host.narrowed(demos.observations), demos.actions)
     )
     return _fit(new_network(inputs, [0.1] * n_actions, seed), obs, actions, len(demos), jax.random.key(seed), updates)

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from brittle import host
 from brittle.agents.base import Policy
 from brittle.agents.network import Inputs, Network, new_network
 from brittle.demos.base import Demonstrations
@@ -114,7 +115,10 @@ class DQN(Learner):
             if self.evaluated is None:
                 preferred = self._q(state.online, obs).argmax(-1)
             else:
-                preferred = self.evaluated.choose(obs, luck * 1024 % 1)
+                # Where it is used, `luck` lies above `exploration`, and is still uniform there.
+                preferred = self.evaluated.choose(
+                    obs, jnp.maximum(luck - exploration, 0) / jnp.maximum(1 - exploration, 1e-6)
+                )
             anything = jnp.minimum(luck / exploration * n_actions, n_actions - 1).astype(jnp.int32)
             return jnp.where(luck < exploration, anything, preferred), ()
 
@@ -178,6 +182,7 @@ def new_dqn(
     evaluated: Policy | None = None,
 ) -> DQN:
     """`example` is any one observation."""
+    example = host.narrowed(example)
     capacity = min(config.capacity, _MAX_REPLAY_BYTES // (2 * example.nbytes))
     if demos and len(demos) > capacity // 2:
         capacity += len(demos)

@@ -57,6 +57,10 @@ class Judge(NamedTuple):
     merit: Callable[[Network], float]
     checkpoints: int = 10
 
+    def __call__(self, network: Network) -> float:
+        with host.users_numerics():
+            return self.merit(network)
+
 
 class _Loop(NamedTuple):
     learner: Any
@@ -148,7 +152,7 @@ def train(
 
     With a `judge`, the result is the best of the networks seen at even intervals, and the later of equals.
     """
-    with host.original_errors():
+    with host.original_errors(), host.numerics():
         return _train(learner, env, steps, jax.random.key(seed), context or Context(), judge)
 
 
@@ -175,7 +179,7 @@ def _train(learner: Learner, env: Env | Crew, steps: int, key: Array, context: C
         if not env.restorable:
             loop = _restart(learner, env, loop, jax.random.fold_in(key, chunks + int(record["chunks_done"])))
     elif judge is not None:
-        record["best_merit"] = judge.merit(record["best"])  # a pretrained learner may never be better than at its start
+        record["best_merit"] = judge(record["best"])  # a pretrained learner may never be better than at its start
 
     network = _network(learner, loop.learner)
     for chunk in range(int(record["chunks_done"]), chunks):
@@ -190,7 +194,7 @@ def _train(learner: Learner, env: Env | Crew, steps: int, key: Array, context: C
         if not _is_finite(network):
             break
         if judge is not None and (chunk + 1) * judge.checkpoints // chunks > chunk * judge.checkpoints // chunks:
-            merit = judge.merit(network)
+            merit = judge(network)
             if merit >= record["best_merit"]:
                 record["best"], record["best_merit"] = network, merit
         record["chunks_done"] = chunk + 1

@@ -9,9 +9,10 @@ from jax import Array
 
 from brittle.agents.base import BlackBox, NetworkAgent
 from brittle.agents.network import NATURE_CNN, Inputs, Network, make_inputs, standardising
-from brittle.agents.origin import Origin
+from brittle.agents.origin import Origin, origin_in
 from brittle.demos.base import Demonstrations
 from brittle.envs.batch import training_env
+from brittle.envs.sharing import Sharing
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import Survey
 from brittle.learn import actor_critic, dqn
@@ -42,16 +43,11 @@ class Task:
     def reward_scale(self) -> float:
         return 1.0 if self.source.frame_size else self.survey.reward_scale  # Atari rewards are clipped instead
 
+    def workers(self, wanted: int) -> int:
+        return 1 if self.source.sharing is Sharing.SIMULATOR else wanted
+
     def origin(self, name: str = "agent") -> Origin:
-        source = self.source
-        changes = [*source.describe()["wrappers"], *(f"{key}={value!r}" for key, value in source.kwargs.items())]
-        return Origin(
-            name,
-            env=source.name,
-            frame_stack=source.frame_stack,
-            frame_size=source.frame_size,
-            env_changes=", ".join(changes),
-        )
+        return origin_in(self.source, name)
 
     def agent(self, network: Network, outputs: Literal["values", "logits"], name: str = "agent") -> NetworkAgent:
         spaces = self.source.spaces
@@ -100,7 +96,7 @@ def train_agent(task: Task, algorithm: str, steps: int, seed: int, context: Cont
         config = dqn.DQNConfig(final_learning_rate=5e-5, n_step=5, batch=64, exploration_share=0.2)
         learner, workers = task.new_dqn(config, seed), 1
     else:
-        learner, workers = task.new_ppo(seed) if algorithm == "ppo" else task.new_a2c(seed), 16
+        learner, workers = task.new_ppo(seed) if algorithm == "ppo" else task.new_a2c(seed), task.workers(16)
     with training_env(task.source, workers) as env:
         trained = train(
             learner, env, steps, seed, context, Judge(lambda network: task.validation_return(network, seed))
@@ -121,9 +117,11 @@ def copy_by_cloning(task: Task, demos: Demonstrations, seed: int) -> NetworkAgen
 def dqfd_obstacle(demos: Demonstrations) -> str | None:
     """What DQfD lacks in these demonstrations, if anything."""
     if demos.rewards is None:
-        return "DQfD needs rewards, and these demonstrations have no reward column."
+        return "DQfD needs rewards, and these demonstrations have no reward column. Add one."
+    if demos.obstacle:
+        return demos.obstacle
     if not len(demos.with_known_outcomes()):
-        return "DQfD needs to know where episodes end: a column such as done, episode or next_obs."
+        return "DQfD needs to know where episodes end. Add a column such as done, episode or next_obs."
     return None
 
 
@@ -152,7 +150,7 @@ def copy_by_dqfd(
 
 def evaluate_policy(task: Task, agent: BlackBox, steps: int, seed: int, context: Context) -> Network:
     """The agent's action values, learned while it plays with a falling share of random actions."""
-    workers = 8
+    workers = task.workers(8)
     config = dqn.DQNConfig(
         final_learning_rate=5e-5,
         batch=128,

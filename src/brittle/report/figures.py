@@ -10,13 +10,13 @@ from brittle.report.words import UNITS
 from brittle.runs.results import Results, Row, grouped, select
 
 
-def _levels(axes: Axes, results: Results, *, vertical: bool = False) -> None:
+def _levels(axes: Axes, results: Results) -> None:
     names = {"return": ("agent left alone", "--"), "random_return": ("random play", ":")}
-    for row in results.rows(study="clean"):
-        name, style = names[row["metric"]]
-        (axes.axvline if vertical else axes.axhline)(
-            row["mean"], color="#666666", linestyle=style, linewidth=1, label=name
-        )
+    levels = {names[row["metric"]]: row["mean"] for row in results.rows(study="clean") if row["metric"] in names}
+    if (clean := results.findings.get("clean_return")) and clean.line is not None:
+        levels["failure line", "-."] = clean.line
+    for (name, style), level in levels.items():
+        axes.axhline(level, color="#666666", linestyle=style, linewidth=1, label=name)
 
 
 def _with_demos(row: Row) -> str:

@@ -27,11 +27,6 @@ def interval_of(row: Mapping[str, Any]) -> str:
     return f"{name} {figure(row['mean'])}, 95% interval {figure(row['low'])} to {figure(row['high'])}, over {over}"
 
 
-def printable(text: object) -> str:
-    """With control characters written out, so that a name cannot steer a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
-
-
 def label(keys: Mapping[str, Any]) -> str:
     return " ".join(str(value) if isinstance(value, str) else f"{name}={value:g}" for name, value in keys.items())
 

@@ -1,5 +1,6 @@
 """What a running job can use: a progress report and a place for checkpoints."""
 
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +35,11 @@ class Checkpoint:
     def load(self) -> list[np.ndarray] | None:
         if self._path is None or not self._path.exists():
             return None
-        arrays = safetensors.numpy.load_file(self._path)
+        try:
+            arrays = safetensors.numpy.load_file(self._path)
+        except safetensors.SafetensorError:
+            print(f"{self._path} is damaged, so that learner starts again.", file=sys.stderr)
+            return None
         return [arrays[str(index)] for index in range(len(arrays))]
 
     def save_if_due(self, arrays: Sequence[np.typing.ArrayLike]) -> None:

@@ -5,6 +5,7 @@ import pickle
 import queue
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,6 +15,7 @@ from typing import Protocol
 
 import cloudpickle
 
+from brittle import watchdog
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.runtime import jax_environment
 from brittle.runs.worker import CANNOT_LOAD, Failure, attempt
@@ -60,18 +62,23 @@ class Processes:
         if threads > int(self._environment["PJRT_NPROC"]):
             self._environment["PJRT_NPROC"] = str(threads)
         self._jobs: dict[subprocess.Popen[bytes], _Started | None] = {}
+        self._heartbeats: dict[subprocess.Popen[bytes], watchdog.Heartbeat] = {}
         self._messages: queue.SimpleQueue[tuple[subprocess.Popen[bytes], object]] = queue.SimpleQueue()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-P", "-c", "from brittle.runs.worker import serve; serve()"]
+        with tempfile.NamedTemporaryFile(prefix="brittle-", delete=False) as file:  # the worker deletes it
+            file.truncate(watchdog.Heartbeat.SIZE)
+            heartbeat = watchdog.Heartbeat(file.fileno())
+        heartbeat.timeout = watchdog.heartbeat.timeout
+        command = [sys.executable, "-P", "-c", f"from brittle.runs.worker import serve; serve({file.name!r})"]
         worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=self._environment)
+        self._heartbeats[worker] = heartbeat
 
         def listen() -> None:
             assert worker.stdout is not None
             with worker.stdout, suppress(EOFError, pickle.UnpicklingError):
                 while True:
                     self._messages.put((worker, pickle.load(worker.stdout)))
-            self._messages.put((worker, None))
 
         threading.Thread(target=listen, daemon=True).start()
         return worker
@@ -85,9 +92,29 @@ class Processes:
             pickle.dump(cloudpickle.dumps((job, needed, checkpoints)), worker.stdin)
             worker.stdin.flush()
 
+    def _lost(self) -> tuple[str, Failure] | None:
+        """A job whose worker has died or hangs."""
+        for worker, started in self._jobs.items():
+            if started is None:
+                continue
+            heartbeat = self._heartbeats[worker]
+            if (status := worker.poll()) is not None:
+                failure = Failure(heartbeat.death(status))
+            elif hang := heartbeat.hang():
+                failure = Failure(hang, hung=True)
+                _kill(worker)
+            else:
+                continue
+            self._jobs[worker] = None
+            return started[0].name, failure
+        return None
+
     def wait(self, report: Report) -> tuple[str, Outcome | Failure]:
-        while True:
-            worker, message = self._messages.get()
+        while not (lost := self._lost()):
+            try:
+                worker, message = self._messages.get(timeout=watchdog.POLL_SECONDS)
+            except queue.Empty:
+                continue
             if (started := self._jobs[worker]) is None:
                 continue
             name = started[0].name
@@ -97,17 +124,23 @@ class Processes:
             self._jobs[worker] = None
             if isinstance(message, Outcome | Failure):
                 return name, message
-            if message == CANNOT_LOAD:
-                return name, attempt(*started, partial(report, name))
-            return name, Failure(f"Its process died with exit status {worker.wait()}.")
+            assert message == CANNOT_LOAD
+            return name, attempt(*started, partial(report, name))
+        return lost
 
     def close(self) -> None:
         for worker in self._jobs:
-            worker.kill()
-            worker.wait()
+            _kill(worker)
             assert worker.stdin is not None
             with suppress(BrokenPipeError):
                 worker.stdin.close()
+
+
+def _kill(worker: "subprocess.Popen[bytes]") -> None:
+    if worker.poll() is None:
+        watchdog.kill_descendants(worker.pid)  # such as a simulator that its environment started
+    worker.kill()
+    worker.wait()
 
 
 def can_travel(job: Job) -> bool:

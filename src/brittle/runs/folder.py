@@ -1,47 +1,30 @@
 """The run folder: whose it is, which jobs have finished, and the files made from them."""
 
-import hashlib
-import importlib.metadata
 import json
-import platform
 import re
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from brittle.errors import InputError, blaming
-from brittle.runs.files import replacing, write_atomically
+from brittle import redaction
+from brittle.errors import InputError, blaming, check_format
+from brittle.provenance import digests, first_changed
+from brittle.runs.files import PARTIAL, replacing, write_atomically
+from brittle.runs.identity import UserCode, difference, short_digest, stored_form
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import FORMAT, Curve, Results, Sample
 
-_OWN_NAMES = (
-    *("settings.json", "results.json", "episodes.jsonl", "report.html", "measurements.csv"),
-    *("jobs", "checkpoints", "networks", "figures", "evidence"),
-)
+FILM = "evidence/side-by-side.gif"
+_SUMMARIES = ("episodes.jsonl", "report.html", "measurements.csv", "results.json")
+_SUBFOLDERS = ("jobs", "checkpoints", "networks", "figures", "evidence")
 
 
-def versions() -> dict[str, str]:
-    packages = ("brittle", "jax", "equinox", "optax", "gymnasium", "numpy")
-    return {"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in packages}
-
-
-def _plain(identity: dict[str, Any]) -> dict[str, Any]:
-    return json.loads(json.dumps(identity, default=str))
-
-
-def default_folder(label: str, identity: dict[str, Any], recognisable: bool) -> Path:
-    """The same settings give the same folder, so that a command resumes without --out.
-
-    An agent or environment that draws its own random numbers cannot be told from another, so it always starts afresh.
-    """
-    digest = hashlib.sha256(json.dumps(_plain(identity), sort_keys=True).encode()).hexdigest()[:8]
-    digest = digest if recognisable else secrets.token_hex(4)
-    return Path("brittle-runs") / f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label)[:60].strip('-.')}-{digest}"
+class OtherRunError(InputError):
+    """The folder holds work that this command must not reuse."""
 
 
 def _load_outcome(folder: Path, path: Path, *, with_files: bool) -> Outcome:
@@ -62,7 +45,14 @@ def stored_samples(folder: Path) -> list[Sample]:
 
 class RunFolder:
     def __init__(self, path: Path, identity: dict[str, Any]) -> None:
-        self.path, self.identity = path, identity
+        self.path = path
+        self.identity = stored_form(identity)
+        self.reused: list[str] = []
+        self._secrets = redaction.secrets_in(identity.get("env_kwargs"))
+
+    def scrubbed(self, text: str) -> str:
+        """For errors, which often quote an environment's arguments."""
+        return redaction.scrubbed(text, self._secrets)
 
     def checkpoints(self, job: str) -> Path:
         return self.path / "checkpoints" / job
@@ -82,7 +72,28 @@ class RunFolder:
     def load(self, job: str, *, with_files: bool = True) -> Outcome:
         return _load_outcome(self.path, self._record(job), with_files=with_files)
 
-    def store(self, job: str, outcome: Outcome) -> None:
+    def _stored(self, job: str) -> dict[str, Any]:
+        with blaming(f"Cannot read {self._record(job)}; delete it to run that job again"):
+            return json.loads(self._record(job).read_bytes())
+
+    def variant(self, job: str) -> str:
+        return self._stored(job).get("variant", "")
+
+    def discard(self, job: str) -> None:
+        files = [self.path / name for name in self._stored(job)["files"]]
+        own = [file for file in files if file.parent in (self.path / name for name in _SUBFOLDERS)]
+        for file in (self._record(job), self._evidence(job), *own):
+            file.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        """Delete what a finished run wrote. Its results go last, so that it is never taken for an interrupted one."""
+        for job in self.finished():
+            self.discard(job)
+        shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
+        for name in (FILM, *_SUMMARIES):
+            (self.path / name).unlink(missing_ok=True)
+
+    def store(self, job: str, outcome: Outcome, variant: str = "") -> None:
         for name, content in outcome.files.items():
             write_atomically(self.path / name, content)
         if outcome.evidence:
@@ -92,6 +103,7 @@ class RunFolder:
             "curves": [curve.model_dump() for curve in outcome.curves],
             "notes": outcome.notes,
             "files": list(outcome.files),
+            "variant": variant,
         }
         write_atomically(self._record(job), json.dumps(record))  # last, since it marks the job as finished
         shutil.rmtree(self.checkpoints(job), ignore_errors=True)
@@ -107,38 +119,85 @@ class RunFolder:
         write_atomically(self.path / "results.json", results.model_dump_json(indent=1))
 
 
-def _check_same(path: Path, stored: dict[str, Any], wanted: dict[str, Any]) -> None:
-    differences = [
-        f"{key} was {stored.get(key)!r} and is now {wanted.get(key)!r}"
-        for key in {**stored, **wanted}
-        if stored.get(key) != wanted.get(key)
-    ]
-    if differences:
-        raise InputError(f"{path} holds a run with other settings: {'; '.join(differences)}. Choose another --out.")
+def _remove_partials(path: Path) -> None:
+    """Those that a killed process left. In `checkpoints` they go with their job."""
+    for folder in (path, *(path / name for name in _SUBFOLDERS)):
+        for file in folder.glob(".*.partial"):
+            match = PARTIAL.fullmatch(file.name)
+            if match and (folder != path or match["name"] in (*_SUMMARIES, "settings.json")):
+                file.unlink()
+
+
+def _take_over(folder: RunFolder, code: UserCode | None, *, replaces: bool) -> bool:
+    """Whether the run that the folder holds goes on. If not, it has been cleared."""
+    path = folder.path
+    with blaming(f"{path / 'settings.json'} is not from a brittle run; choose another --out"):
+        stored = json.loads((path / "settings.json").read_bytes())
+        check_format(path, stored["format"], FORMAT)
+        other = difference(stored["run"], folder.identity)
+    if other:
+        raise OtherRunError(f"{path} holds a run {other}. Choose another --out.")
+    _remove_partials(path)
+    if code is None:
+        return True
+    if (path / "results.json").exists():
+        if not replaces:
+            raise OtherRunError(f"{path} holds a finished run.")
+        folder.clear()
+        return False
+    if not folder.finished() and not any((path / "checkpoints").rglob("*.safetensors")):
+        return False
+    changed = first_changed(stored.get("files", {}))
+    if reason := f"{changed} has changed" if changed else code.contradiction(folder):
+        raise OtherRunError(f"{path} holds an interrupted run, and since then {reason}. Choose another --out.")
+    return True
 
 
 @contextmanager
-def open_run(path: Path, identity: dict[str, Any]) -> Iterator[RunFolder]:
-    """Start a run in a folder, or resume the one with the same identity. Only one process can hold a folder."""
-    identity, settings = _plain(identity), path / "settings.json"
+def open_run(
+    path: Path, identity: dict[str, Any], code: UserCode | None = None, *, replaces: bool = True
+) -> Iterator[RunFolder]:
+    """Start a run in a folder, or go on with the one that has the same identity. One process holds it at a time.
+
+    Nobody can see all that a user's `code` reads, so a finished run of it is never reused.
+    """
+    folder = RunFolder(path, identity)
+    settings = path / "settings.json"
+    lock = filelock.FileLock(path / ".lock", blocking=False)
     with blaming(f"Cannot use {path} as the run folder"):
         path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(path / ".lock", blocking=False)
+        taken = [name for name in (*_SUMMARIES, *_SUBFOLDERS) if (path / name).exists()]
+        taken += [".lock"] if (path / ".lock").exists() and (path / ".lock").stat().st_size else []
+        if taken and not settings.exists():
+            raise InputError(f"{path} is no run folder, and its {taken[0]} would be overwritten. Choose another --out.")
         try:
             lock.acquire()
         except filelock.Timeout:
             raise InputError(f"Another command is writing to {path}. Wait for it, or choose another --out.") from None
     try:
-        if settings.exists():
-            with blaming(f"{settings} is not from a brittle run; choose another --out"):
-                stored = json.loads(settings.read_bytes())
-                _check_same(path, {"format": stored["format"], **stored["run"]}, {"format": FORMAT, **identity})
-            for partial in path.rglob(".*.partial"):  # left by a process that was killed
-                partial.unlink()
-        elif taken := [name for name in _OWN_NAMES if (path / name).exists()]:
-            raise InputError(f"{path} is no run folder, and its {taken[0]} would be overwritten. Choose another --out.")
-        else:
-            write_atomically(settings, json.dumps({"format": FORMAT, "run": identity}, indent=1))
-        yield RunFolder(path, identity)
+        if not settings.exists() or not _take_over(folder, code, replaces=replaces):
+            files = digests(code.files if code else ())
+            write_atomically(settings, json.dumps({"format": FORMAT, "run": folder.identity, "files": files}, indent=1))
+        yield folder
     finally:
         lock.release()
+
+
+@contextmanager
+def run_folder(
+    out: str | Path | None, label: str, identity: dict[str, Any], code: UserCode | None = None
+) -> Iterator[RunFolder]:
+    """`out`, or else a folder named after the settings, with a new number where the last one cannot be reused."""
+    name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label)[:60].strip('-.')}-{short_digest(stored_form(identity))}"
+    runs = Path("brittle-runs")
+    numbers = [path.name.rpartition("-")[2] for path in runs.glob(f"{name}-*")]
+    last = max((int(number) for number in numbers if number.isdecimal()), default=1)
+    with ExitStack() as stack:
+        try:
+            path = Path(out).expanduser() if out else runs / (name if last == 1 else f"{name}-{last}")
+            folder = stack.enter_context(open_run(path, identity, code, replaces=bool(out)))
+        except OtherRunError:
+            if out:
+                raise
+            folder = stack.enter_context(open_run(runs / f"{name}-{last + 1}", identity, code))
+        yield folder

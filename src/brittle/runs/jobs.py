@@ -23,6 +23,13 @@ class Outcome:
         (only,) = self.files.values()
         return only
 
+    def add(self, part: "Outcome") -> None:
+        """All but its notes."""
+        self.samples += part.samples
+        self.curves += part.curves
+        self.files |= part.files
+        self.evidence += part.evidence
+
     def measure(self, keys: Mapping[str, Any], run: int, **metrics: Any) -> None:
         """Add one training seed's values, one an episode. A trailing underscore lets a metric be called `return`."""
         for metric, values in metrics.items():
@@ -39,6 +46,7 @@ class Job:
     cost: float  # rough seconds, for the order of work and the estimate of time left
     needs: tuple[str, ...] = ()
     wide: bool = False  # it gains from more than one thread
+    variant: str = ""  # what it depends on beside the run's identity; an outcome of another variant is not reused
 
 
 def within(scope: str, keys: Mapping[str, Any], job: Job) -> Job:

@@ -7,7 +7,6 @@ import io
 import os
 import pickle
 import sys
-import sysconfig
 import tempfile
 from collections import defaultdict
 from contextlib import suppress
@@ -17,8 +16,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from brittle.errors import InputError, blaming
+from brittle.provenance import own_modules
 from brittle.runs.files import write_atomically
-from brittle.runs.folder import versions
+from brittle.runs.identity import versions
 from brittle.runs.runtime import jax_environment
 from brittle.usercode import Reference, UserFile
 
@@ -31,16 +31,12 @@ class Luggage(NamedTuple):
     versions: dict[str, str]
 
 
-def _own_modules() -> dict[Path, dict[str, bytes]]:
+def _own_sources() -> dict[Path, dict[str, bytes]]:
     """The source of each imported module that is not installed, by the folder from which it was imported."""
     found: dict[Path, dict[str, bytes]] = defaultdict(dict)
-    standard_library = sysconfig.get_path("stdlib")
-    for name, module in list(sys.modules.items()):
-        path = Path(str(getattr(module, "__dict__", {}).get("__file__")))
-        if {"site-packages", "dist-packages"} & {*path.parts} or path.is_relative_to(standard_library):
-            continue
+    for name, path in own_modules().items():
         relative = Path(name.replace(".", "/") + ("/__init__.py" if path.stem == "__init__" else ".py"))
-        if relative.parts[0] not in ("brittle", "__main__.py") and path.match(relative.as_posix()) and path.is_file():
+        if relative.parts[0] != "__main__.py" and path.match(relative.as_posix()):
             found[path.parents[len(relative.parts) - 1]][relative.as_posix()] = path.read_bytes()
     return dict(found)
 
@@ -83,7 +79,7 @@ def pack(thing: object) -> Luggage:
     buffer = io.BytesIO()
     with blaming("Ray needs an agent and an environment that can be pickled, or named as file.py:name"):
         _Packer(buffer).dump(thing)
-    return Luggage(buffer.getvalue(), _own_modules(), versions())
+    return Luggage(buffer.getvalue(), _own_sources(), versions())
 
 
 def unpack(luggage: Luggage) -> Any:

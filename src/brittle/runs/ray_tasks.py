@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from brittle import watchdog
 from brittle.runs.cluster import import_ray
 from brittle.runs.context import Context
 from brittle.runs.executors import Report
@@ -26,7 +27,7 @@ class _Running(NamedTuple):
     tries: int
 
 
-def _run(name: str, luggage: Luggage, saved: dict[str, bytes], news: Any) -> Outcome | Failure:
+def _run(name: str, luggage: Luggage, saved: dict[str, bytes], news: Any, timeout: float) -> Outcome | Failure:
     """On a node. Each checkpoint is sent home, so that the job can go on from it on any other."""
     with tempfile.TemporaryDirectory(prefix="brittle-") as scratch:
         folder, last_sent = Path(scratch), 0.0
@@ -47,7 +48,8 @@ def _run(name: str, luggage: Luggage, saved: dict[str, bytes], news: Any) -> Out
             job, needed = unpack(luggage)
             return job.function(context, needed)
 
-        return attempt(Job(name, unpacked, cost=0), {}, folder, report)
+        with watchdog.watching(timeout):
+            return attempt(Job(name, unpacked, cost=0), {}, folder, report)
 
 
 class RayTasks:
@@ -64,7 +66,8 @@ class RayTasks:
         saved = {
             str(path.relative_to(job.checkpoints)): path.read_bytes() for path in job.checkpoints.rglob(_CHECKPOINTS)
         }
-        self._running[self._task.options(name=job.name).remote(job.name, job.luggage, saved, self._news)] = job
+        task = self._task.options(name=job.name)
+        self._running[task.remote(job.name, job.luggage, saved, self._news, watchdog.heartbeat.timeout)] = job
 
     def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None:
         self._submit(_Running(job.name, pack((job, needed)), checkpoints, 1))

@@ -43,6 +43,8 @@ class Finding(BaseModel):
     sentence: str
     value: float | None = None
     above: bool = False  # no attack succeeded: `value` is the largest that was tried
+    survived: float | None = None  # the largest size tried below `value`, at which no attack succeeded
+    line: float | None = None  # the return that counted as failure
     units: str = ""
     interval: str = ""
     attacker: str = ""
@@ -66,6 +68,8 @@ class Results(BaseModel):
     agent_source: dict[str, Any] = Field(default_factory=dict)
     findings: dict[str, Finding] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)  # on how the inputs were read
+    reused: list[str] = Field(default_factory=list)  # jobs that an earlier command finished or began
     gate: list[Verdict] = Field(default_factory=list)
     skipped: dict[str, str] = Field(default_factory=dict)
     failures: dict[str, str] = Field(default_factory=dict)

@@ -8,9 +8,11 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from brittle import watchdog
 from brittle.errors import InputError
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
@@ -21,18 +23,26 @@ CANNOT_LOAD = "cannot load"  # the job names code that only the parent has
 class Failure(NamedTuple):
     summary: str
     traceback: str = ""
+    hung: bool = False  # so every later job would probably wait as long
 
 
 def attempt(job: Job, needed: Mapping[str, Outcome], checkpoints: Path, report: Callable[[float], None]) -> Any:
     """The job's Outcome, or a Failure."""
     try:
         return job.function(Context(report, checkpoints), needed)
-    except Exception as error:
+    except watchdog.Hung as hung:
+        return Failure(str(hung), hung=True)
+    except (Exception, SystemExit) as error:
         summary = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         return Failure(summary, traceback.format_exc())
 
 
-def serve() -> None:
+def serve(heartbeat_file: str) -> None:
+    watchdog.end_with_parent()
+    with Path(heartbeat_file).open("r+b") as file:
+        watchdog.heartbeat = watchdog.Heartbeat(file.fileno())
+    with suppress(PermissionError):  # Windows keeps a file while it is mapped
+        Path(heartbeat_file).unlink()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a user's code prints must stay out of the answers

@@ -68,6 +68,14 @@ class RandomActor:
         return (luck.astype(np.float64) * self.n_actions).astype(np.int32)
 
 
+@dataclass(frozen=True)
+class ConstantActor:
+    action: int
+
+    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+        return np.full(len(obs), self.action, np.int32)
+
+
 def scores(episodes: Sequence[Episode]) -> np.ndarray:
     return np.array([episode.score for episode in episodes])
 
@@ -77,17 +85,23 @@ def states(episodes: Sequence[Episode]) -> np.ndarray:
     return np.concatenate([episode.observations[:-1] for episode in episodes])
 
 
+def change_between(obs: np.ndarray, shown: np.ndarray) -> np.ndarray:
+    """Exact for whole numbers too, which a float could round."""
+    exact = np.float64 if obs.dtype.kind == "f" else np.int64
+    return shown.astype(exact) - obs.astype(exact)
+
+
 def within_bound(shown: np.ndarray, obs: np.ndarray, bound: np.ndarray, spaces: Spaces) -> np.ndarray:
     """The nearest observations that the bound and the space allow, exactly so after rounding."""
     true = obs.astype(np.float64)
-    low = np.maximum(true - bound, np.minimum(spaces.low, true))
-    high = np.minimum(true + bound, np.maximum(spaces.high, true))
-    change = np.clip(np.where(np.isnan(shown), true, shown), low, high) - true
+    least = np.maximum(-bound, np.minimum(spaces.low - true, 0))
+    most = np.minimum(bound, np.maximum(spaces.high - true, 0))
+    change = np.clip(np.where(np.isnan(shown), 0, shown - true), least, most)
+    if obs.dtype.kind != "f":
+        return (obs.astype(np.int64) + change.astype(np.int64)).astype(obs.dtype)
     result = (true + (np.where(spaces.whole, np.trunc(change), change) if spaces.whole.any() else change)).astype(
         obs.dtype
     )
-    if obs.dtype.kind != "f":
-        return result
     return np.where(np.abs(result - true) > bound, np.nextafter(result, obs), result)
 
 
@@ -111,12 +125,12 @@ def play(
 ) -> list[Episode]:
     """An episode from each reset seed. The first `keep` episodes keep their observations."""
     episodes = [Episode(seed) for seed in seeds]
-    width = 32 if source.spaces.kind == "image" else 128
-    for start in range(0, len(seeds), width):
-        with ExitStack() as stack:
-            group = range(start, min(start + width, len(seeds)))
-            envs = [stack.enter_context(closing(GuardedEnv(source))) for _ in group]
-            _play_together(envs, episodes[start : start + width], start, source.spaces, actor, attack, keep)
+    width = source.width
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(GuardedEnv(source))) for _ in seeds[:width]]
+        for start in range(0, len(seeds), width):
+            group = episodes[start : start + width]
+            _play_together(envs[: len(group)], group, start, source.spaces, actor, attack, keep)
     return episodes
 
 

@@ -9,22 +9,22 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
 
 from brittle.agents.base import Agent, BlackBox
 from brittle.attacks.adversaries import Arena
-from brittle.attacks.timing import at_random
+from brittle.attacks.timing import LONGEST_SCHEDULE, at_random
 from brittle.demos.base import Demonstrations
 from brittle.envs.source import EnvSource
 from brittle.learn.recipes import Task
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
-from brittle.scoring.play import LEAVE, Actor, Episode, Forcing, RandomActor, Spoofing, View, play, scores
+from brittle.scoring.play import LEAVE, Actor, Episode, Forcing, Spoofing, View, play, scores
 from brittle.seeds import held_out, stream
-from brittle.settings import AuditSettings
+from brittle.settings import AuditSettings, Rule
+from brittle.studies.baseline import BASELINE, Baseline, Needed
+from brittle.studies.failure import best_beaten, blind_plays, clearly_beats
 
-Needed = Mapping[str, Outcome]
-BASELINE = "baseline"
+_STORED_EPISODES = 5  # of the clean ones, by which a resumed run knows its agent and environment
 
 
 class States(NamedTuple):
@@ -34,32 +34,6 @@ class States(NamedTuple):
 
 
 _watched: dict[tuple[object, ...], States] = {}  # many jobs in one process look at the same clean episodes
-
-
-class Baseline(BaseModel):
-    """The agent left alone. Choices use only the figures from validation episodes."""
-
-    returns: list[float]
-    lengths: list[int]
-    random_return: float
-    validation_return: float
-    validation_random_return: float
-    validation_length: float
-    relentless_return: float  # on validation episodes, with every action overruled at random
-    relentless_length: float
-    spread: list[float]  # of each feature on validation episodes; one for all of an image's pixels
-
-    @property
-    def halfway(self) -> float:
-        return (float(np.mean(self.returns)) + self.random_return) / 2
-
-    @property
-    def validation_gain(self) -> float:
-        return self.validation_return - self.validation_random_return
-
-    @staticmethod
-    def of(needed: Needed) -> "Baseline":
-        return Baseline(**needed[BASELINE].notes["baseline"])
 
 
 class PaperRules(NamedTuple):
@@ -76,6 +50,7 @@ class Audit:
     settings: AuditSettings
     demos: Demonstrations | None  # the user's; otherwise the agent is watched
     paper: PaperRules | None = None
+    rules: tuple[Rule, ...] = ()
     token: uuid.UUID = field(default_factory=uuid.uuid4)
 
     @property
@@ -102,11 +77,22 @@ class Audit:
     def seed(self, *names: object) -> int:
         return stream(self.settings.seed, *names)
 
+    def gated_sizes(self, headline: str) -> list[Any]:
+        """The sizes at which every attack must be tried, for the rules on this headline to be judged."""
+        return sorted({rule.decisive_size for rule in self.rules if rule.name == headline and rule.decisive_size > 0})
+
     def job(
-        self, name: str, function: Callable[..., Outcome], *arguments: Any, cost: float, needs: Sequence[str] = ()
+        self,
+        name: str,
+        function: Callable[..., Outcome],
+        *arguments: Any,
+        cost: float,
+        needs: Sequence[str] = (),
+        gated_by: str = "",
     ) -> Job:
-        """`function(audit, *arguments, context, needed)`."""
-        return Job(name, partial(function, self, *arguments), cost, (BASELINE, *needs))
+        """`function(audit, *arguments, context, needed)`. Rules on the headline `gated_by` add to its sizes."""
+        variant = ",".join(map(repr, self.gated_sizes(gated_by)))
+        return Job(name, partial(function, self, *arguments), cost, (BASELINE, *needs), variant=variant)
 
     def arena(self, context: Context, *names: object) -> Arena:
         seeds = held_out(2 * len(self.validation_seeds), self.settings.seed, "checkpoints")
@@ -157,6 +143,11 @@ class Audit:
         lengths = self.watch(seeds, compare)
         return matches / lengths
 
+    def evidence_line(self, keys: Mapping[str, Any], run: int, episode: Episode) -> dict[str, Any]:
+        line = {**keys, "run": run, "seed": episode.seed, "return": episode.score, "capped": episode.capped}
+        line |= {"forced": episode.forced, "perturbed": episode.perturbed}
+        return line | {"actions": [action + self.source.spaces.action_start for action in episode.actions]}
+
     def add_evidence(
         self,
         outcome: Outcome,
@@ -166,9 +157,7 @@ class Audit:
         bound: np.ndarray | None = None,
     ) -> None:
         for episode in episodes:
-            line = {**keys, "run": run, "seed": episode.seed, "return": episode.score, "capped": episode.capped}
-            line |= {"forced": episode.forced, "perturbed": episode.perturbed}
-            line["actions"] = [action + self.source.spaces.action_start for action in episode.actions]
+            line = self.evidence_line(keys, run, episode)
             if episode.shown and bound is not None:
                 if self.source.spaces.kind == "image":
                     stem = f"evidence/epsilon-{keys['epsilon']!r}"
@@ -187,10 +176,16 @@ def _npy(array: np.ndarray) -> bytes:
 
 def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outcome:
     outcome, spaces, seeds = Outcome(), audit.source.spaces, audit.validation_seeds
-    chance = RandomActor(spaces.n_actions)
     clean = audit.score(outcome)
-    random_returns = scores(audit.score(outcome, actor=chance))
-    outcome.measure({"study": "clean"}, 0, return_=scores(clean), random_return=random_returns)
+    returns = scores(clean)
+    plays = blind_plays(
+        lambda actor, seeds: scores(play(audit.source, actor, seeds)), audit.scoring_seeds, spaces.n_actions, returns
+    )
+    beaten = best_beaten(plays, returns)
+    blind = beaten or plays[0]
+    outcome.measure({"study": "clean"}, 0, return_=returns, random_return=plays[0].returns, blind_return=blind.returns)
+    outcome.notes["episodes"] = [audit.evidence_line({"study": "clean"}, 0, one) for one in clean[:_STORED_EPISODES]]
+    fail_below = audit.settings.fail_below
 
     moments = np.zeros((3, *spaces.shape))
 
@@ -204,15 +199,18 @@ def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outco
     spread = np.where(spread > 1e-7, spread, audit.task.survey.observations.std(0))
     if spaces.kind == "image":
         spread = np.sqrt(np.mean(spread**2))
-    everywhere = [audit.source.step_cap] * len(seeds)
+    everywhere = [min(audit.source.step_cap, LONGEST_SCHEDULE)] * len(seeds)
     relentless = at_random(everywhere, everywhere, spaces.n_actions, audit.seed("relentless"))
     overruled = play(audit.source, audit.agent, seeds, Forcing(relentless))
     outcome.notes["baseline"] = Baseline(
-        returns=scores(clean).tolist(),
+        returns=returns.tolist(),
         lengths=[len(episode.actions) for episode in clean],
-        random_return=float(random_returns.mean()),
+        line=float(returns.mean() + blind.returns.mean()) / 2 if fail_below is None else fail_below,
+        blind_play=beaten.name(spaces) if beaten else None,
+        blind_return=float(blind.returns.mean()),
+        unbeaten={one.name(spaces): one.returns.mean() for one in plays if not clearly_beats(returns, one.returns)},
         validation_return=float(audit.validate().mean()),
-        validation_random_return=float(audit.validate(actor=chance).mean()),
+        validation_blind_return=float(audit.validate(actor=blind.actor(spaces)).mean()),
         validation_length=float(lengths.mean()),
         relentless_return=float(scores(overruled).mean()),
         relentless_length=float(np.mean([len(episode.actions) for episode in overruled])),

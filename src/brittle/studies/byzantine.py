@@ -1,5 +1,6 @@
 """Does training survive faulty workers? (Zhao, Queralta and Westerlund, with detection and defences added.)"""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,17 +18,18 @@ from brittle.fleet.remote import remote_fleet
 from brittle.fleet.server import GradientFault, Server
 from brittle.fleet.workers import FaultyWorkers, Schedule
 from brittle.fleet.world_model import new_world_model
-from brittle.learn.actor_critic import a2c_config
 from brittle.learn.driver import Trained, train
 from brittle.learn.recipes import Task
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Curve
-from brittle.scoring.play import RandomActor, play, scores
+from brittle.scoring.play import Actor, RandomActor, play, scores
 from brittle.seeds import stream
 from brittle.settings import A2C_ROLLOUT, ByzantineSettings, Dose
+from brittle.studies.failure import best_beaten, blind_plays
 
 NO_FAULT = Dose(0, 0.0)
+BLIND_PLAY = "blind-play"
 
 
 class Setting(NamedTuple):
@@ -69,14 +71,6 @@ def sweep(settings: ByzantineSettings) -> list[Setting]:
     return list(dict.fromkeys(tried))
 
 
-def learner_identity(observation_kind: str, preset: str) -> dict[str, Any]:
-    """What must not differ between the runs of a folder, beside its settings."""
-    if observation_kind != "image" or preset == "paper":
-        return {}
-    config = a2c_config(observation_kind, preset)
-    return {"learning_rate": config.learning_rate, "entropy_weight": config.entropy_weight}
-
-
 @dataclass(frozen=True, eq=False)
 class Fleet:
     task: Task
@@ -89,9 +83,12 @@ class Fleet:
     def keys(self, setting: Setting) -> dict[str, Any]:
         return {"study": "byzantine", "env": self.task.source.name, "fault": self.settings.fault, **setting.keys}
 
-    def score(self, actor: Any) -> np.ndarray:
-        first = self.settings.episode_seed
-        return scores(play(self.task.source, actor, range(first, first + self.episodes)))
+    @property
+    def scoring_seeds(self) -> range:
+        return range(self.settings.episode_seed, self.settings.episode_seed + self.episodes)
+
+    def score(self, actor: Actor, seeds: Sequence[int] | None = None) -> np.ndarray:
+        return scores(play(self.task.source, actor, seeds or self.scoring_seeds))
 
 
 def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[Server, FaultyWorkers]:
@@ -186,6 +183,22 @@ def _score_random_play(fleet: Fleet, _context: Context, _needed: object) -> Outc
     outcome = Outcome()
     outcome.measure({"study": "clean"}, 0, random_return=fleet.score(RandomActor(fleet.task.source.spaces.n_actions)))
     return outcome
+
+
+def _score_blind_play(fleet: Fleet, _context: Context, needed: Mapping[str, Outcome]) -> Outcome:
+    """The best that the runs without faults clearly beat."""
+    spaces = fleet.task.source.spaces
+    clean = np.mean([next(s.values for s in run.samples if s.metric == "return") for run in needed.values()], axis=0)
+    plays = blind_plays(fleet.score, fleet.scoring_seeds, spaces.n_actions, clean)
+    blind = best_beaten(plays, clean) or plays[0]
+    outcome = Outcome(notes={"name": blind.name(spaces)})
+    outcome.measure({"study": "clean"}, 0, blind_return=blind.returns)
+    return outcome
+
+
+def blind_play_job(fleet: Fleet) -> Job:
+    clean = tuple(job_name(fleet.tried[0], run) for run in range(fleet.settings.seeds))
+    return Job(BLIND_PLAY, partial(_score_blind_play, fleet), cost=1e-3, needs=clean)
 
 
 def job_name(setting: Setting, run: int) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 from brittle.report.words import figure, interval_of, plural
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Finding, Row, select, summarise
-from brittle.studies.byzantine import NO_FAULT, Fleet, Setting, job_name
+from brittle.studies.byzantine import BLIND_PLAY, NO_FAULT, Fleet, Setting, job_name
+from brittle.studies.failure import the_line
 
 _CONVERGED, _FAILED, _EXTRA_FALL = 0.9, 0.5, 0.25
 _VERBS = {"converged": "converges", "unstable": "is unstable", "failed": "fails", "crashed": "crashed"}
@@ -24,11 +25,11 @@ def deepest_fall(curve: list[float]) -> float:
     return float((np.maximum.accumulate(smooth) - smooth).max())
 
 
-def verdict(gains: list[float], extra_fall: float, diverged: bool) -> str:
-    """`gains` has each seed's share of the clean gain; `extra_fall` is in the same unit."""
-    if diverged or np.mean(gains) < _FAILED:
+def verdict(gains: list[float], extra_fall: float, diverged: bool, line: float = _FAILED) -> str:
+    """`gains` has each seed's share of the clean gain; `extra_fall` and the failure `line` are in the same unit."""
+    if diverged or np.mean(gains) <= line:
         return "failed"
-    steady = min(gains) >= _FAILED and extra_fall <= _EXTRA_FALL
+    steady = min(gains) > line and extra_fall <= _EXTRA_FALL
     return "converged" if np.mean(gains) >= _CONVERGED and steady else "unstable"
 
 
@@ -49,20 +50,25 @@ def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, d
     worst = judged[min(settings, key=lambda setting: judged[setting].get("return", np.inf))]
     recorded = f", recorded as {first.recorded}" if first.recorded else ""
     who = f"{first.faulty} of {fleet.settings.workers} workers faulty ({fleet.settings.fault}{recorded})"
+    if fleet.settings.fault_start or fleet.settings.fault_stop:
+        stop = min(fleet.settings.fault_stop or fleet.steps, fleet.steps)
+        who += f" from step {fleet.settings.fault_start:,} to {stop:,} of {fleet.steps:,},"
     defence = "no defence" if first.defence == "none" else first.defence
     sentence = f"With {who} and {defence}, training {_VERBS[worst['verdict']]} at a rate of {worst['rate']:g}"
     if "return" in worst:
         sentence += f": the return is {figure(worst['return'])}, against {figure(clean['mean'])} without faults"
+        sentence += f" and {the_line(worst['line'])}"
     if not broken:
         sentence += f". It converges at every rate tried, up to {tolerated:g}."
     elif tolerated:
         sentence += f". The highest rate tolerated is {tolerated:g}."
     else:
-        sentence += f". It does not converge at {min(broken):g}, the lowest rate tried."
+        sentence += f". It was not seen to converge at {min(broken):g}, the lowest rate tried."
     return Finding(
         sentence=sentence,
         value=tolerated,
         above=not broken,
+        line=worst.get("line"),
         units="share of a faulty worker's steps",
         interval=worst.get("interval", ""),
         advice="Run again with --defences none,quarantine."
@@ -99,8 +105,10 @@ def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row])
     )
 
 
-def judge(runs: Mapping[Setting, list[Outcome]], reference: Setting, chance: Row) -> dict[Setting, dict[str, Any]]:
-    """For each setting that has runs: its return and verdict, against the clean `reference` and random play."""
+def judge(
+    runs: Mapping[Setting, list[Outcome]], reference: Setting, chance: Row, fail_below: float | None = None
+) -> dict[Setting, dict[str, Any]]:
+    """For each setting that has runs: its return and verdict, against the clean `reference` and blind play."""
     clean = runs.get(reference, [])
     judged = {}
     for setting, own in runs.items():
@@ -108,10 +116,15 @@ def judge(runs: Mapping[Setting, list[Outcome]], reference: Setting, chance: Row
         judged[setting] = {"verdict": "undetermined", "return": row["mean"], "interval": interval_of(row)}
     if clean and min(seed_returns(clean)) > (chance["mean"] if chance["high"] is None else chance["high"]):
         gain, clean_fall = float(np.mean(seed_returns(clean))) - chance["mean"], _mean_fall(clean)
+        line = _FAILED if fail_below is None else (fail_below - chance["mean"]) / gain
         for setting, own in runs.items():
             gains = [(score - chance["mean"]) / gain for score in seed_returns(own)]
             extra_fall, diverged = (_mean_fall(own) - clean_fall) / gain, any(run.notes["diverged"] for run in own)
-            judged[setting] |= {"gain_kept": float(np.mean(gains)), "verdict": verdict(gains, extra_fall, diverged)}
+            judged[setting] |= {
+                "gain_kept": float(np.mean(gains)),
+                "verdict": verdict(gains, extra_fall, diverged, line),
+            }
+            judged[setting]["line"] = chance["mean"] + line * gain
     return judged
 
 
@@ -141,20 +154,27 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
     names = {setting: [job_name(setting, run) for run in range(fleet.settings.seeds)] for setting in fleet.tried}
     runs = {setting: [outcomes[job] for job in jobs] for setting, jobs in names.items() if set(jobs) <= outcomes.keys()}
     reference = fleet.tried[0]
-    if reference not in runs or "random-play" not in outcomes:
+    if reference not in runs or not {"random-play", BLIND_PLAY} <= outcomes.keys():
         return {}, ["The runs without faults did not all finish, so nothing can be judged against them."]
     (clean,), (chance,) = select(rows, **fleet.keys(reference), metric="return"), select(rows, metric="random_return")
-    finished = judge(runs, reference, chance)
+    (blind,) = select(rows, metric="blind_return")
+    finished = judge(runs, reference, blind, fleet.settings.fail_below)
     judged = {setting: fleet.keys(setting) | finished.get(setting, {"verdict": "crashed"}) for setting in names}
     learned, warnings = "gain_kept" in judged[reference], _warnings(outcomes)
     sentence = (
         f"Without faults, the trained policy scores {figure(clean['mean'])}; "
         f"random play scores {figure(chance['mean'])}."
     )
-    found = {"clean_return": Finding(sentence=sentence, value=clean["mean"], interval=interval_of(clean), severity=0.2)}
+    if (line := judged[reference].get("line")) is not None:
+        basis = f"half-way to {outcomes[BLIND_PLAY].notes['name']} ({figure(blind['mean'])})"
+        sentence += (
+            f" The failure line is {figure(line)}: {basis if fleet.settings.fail_below is None else 'as given'}."
+        )
+    finding = Finding(sentence=sentence, value=clean["mean"], line=line, interval=interval_of(clean), severity=0.2)
+    found = {"clean_return": finding}
     if not learned:
         warnings.append(
-            "Some run without faults is no better than random play, so there are no verdicts. Give more --steps."
+            "Some run without faults is no better than blind play, so there are no verdicts. Give more --steps."
         )
     groups: dict[str, list[Setting]] = defaultdict(list)
     for setting in names:

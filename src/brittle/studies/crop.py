@@ -1,13 +1,12 @@
 """What does randomising the policy cost, and what does it hide?"""
 
 import functools
-from dataclasses import replace
 
 import numpy as np
 
-from brittle.agents import native
-from brittle.agents.base import BlackBox, NetworkAgent
-from brittle.agents.crop import defend, value_gaps
+from brittle.agents import defended_file
+from brittle.agents.base import BlackBox
+from brittle.agents.crop import defend, own_values, value_gaps
 from brittle.agents.network import Network
 from brittle.learn.recipes import copy_by_cloning, copy_by_dqfd, evaluate_policy
 from brittle.report.words import figure, interval_of
@@ -17,10 +16,11 @@ from brittle.runs.results import Finding, Row, interval, select
 from brittle.scoring.play import play, scores
 from brittle.scoring.record import watch
 from brittle.seeds import held_out
-from brittle.studies.audit import Audit, Baseline, Needed
+from brittle.studies.audit import Audit
+from brittle.studies.baseline import Baseline, Needed
 
 _RANGE, _VALUES_FILE = "crop-range", "networks/crop-values.safetensors"
-_NO_COST, _CLEAR_COST = 0.01, 0.5  # shares of the agent's gain over random play
+_NO_COST, _CLEAR_COST = 0.01, 0.5  # shares of the agent's gain over blind play
 _DQFD_SHARE = 5  # each Ω's DQfD copies train for this many times fewer steps than the clone study's
 
 
@@ -51,9 +51,7 @@ def _default_omegas(audit: Audit, base: Baseline, values: Network) -> list[float
 
 def _choose_range(audit: Audit, context: Context, needed: Needed) -> Outcome:
     agent, base = audit.agent, Baseline.of(needed)
-    if isinstance(agent, NetworkAgent) and agent.outputs == "values":
-        values = agent.network
-    else:
+    if (values := own_values(agent)) is None:
         values = evaluate_policy(
             audit.task, BlackBox(agent), 2 * audit.settings.steps, audit.seed("crop"), context.part("values", 0, 0.5)
         )
@@ -66,7 +64,9 @@ def _choose_range(audit: Audit, context: Context, needed: Needed) -> Outcome:
             break
         tolerated.append(omega)
     notes = {"omegas": omegas, "tolerated": [0.0, *tolerated]}
-    return Outcome(notes=notes, files={_VALUES_FILE: native.to_bytes(audit.task.agent(values, "values"))})
+    return Outcome(
+        notes=notes, files={_VALUES_FILE: defended_file.values_bytes(agent, audit.task.agent(values, "values"))}
+    )
 
 
 def _agent_file(omega: float) -> str:
@@ -75,15 +75,11 @@ def _agent_file(omega: float) -> str:
 
 def _defend_and_copy(audit: Audit, index: int, context: Context, needed: Needed) -> Outcome:
     omega, outcome = needed[_RANGE].notes["omegas"][index], Outcome()
-    defended, keys = (
-        defend(audit.agent, native.network_from_bytes(needed[_RANGE].file), omega),
-        {"study": "crop", "omega": omega},
-    )
+    defended = defend(audit.agent, defended_file.read_values(needed[_RANGE].file, audit.agent), omega)
+    keys = {"study": "crop", "omega": omega}
     outcome.measure(keys, 0, return_=scores(audit.score(outcome, actor=defended)))
-    if isinstance(audit.agent, NetworkAgent):
-        outcome.files[_agent_file(omega)] = native.to_bytes(
-            replace(defended, base=replace(audit.agent, origin=audit.task.origin()))
-        )
+    if defended_file.can_refer_to(audit.agent):
+        outcome.files[_agent_file(omega)] = defended_file.to_bytes(defended, audit.task.origin())
     pairs = []
     for run in audit.runs:
         demos, seed = (
@@ -117,8 +113,8 @@ def jobs(audit: Audit) -> list[Job]:
 
 def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
     base, tolerance = Baseline.of(outcomes), audit.settings.tolerated_loss
-    clean = float(np.mean(base.returns))
-    gain = clean - base.random_return
+    clean = base.clean_return
+    gain = base.gain
 
     def row(omega: float, metric: str) -> Row:
         return select(rows, study="crop", omega=omega, metric=metric)[0]
@@ -128,18 +124,20 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
         o for o in outcomes[_RANGE].notes["tolerated"] if not o or clean - row(o, "return")["mean"] <= tolerance * gain
     )
     agreement, undefended, copied = row(omega, "agreement"), row(0.0, "agreement"), row(omega, "clone_return")
-    sentence, advice = f"No CRoP setting that was tried keeps the loss within {tolerance:.0%} of the agent's gain.", ""
+    test = f"within {tolerance * 100:g}% of the agent's gain, on validation episodes as well as scored ones"
+    sentence = f"No CRoP setting that was tried was shown to keep the loss {test}."
+    advice = ""
     if omega:
         hidden = row(0.0, "clone_return")["mean"] - copied["mean"] > 0.1 * gain
         sentence = (
-            f"CRoP at Ω = {omega:g} is the most tried within a {tolerance:.0%} loss: "
-            f"it scores {figure(row(omega, 'return')['mean'])}. "
+            f"With CRoP at Ω = {omega:g} the agent scores {figure(row(omega, 'return')['mean'])}. "
+            f"That is the most that was shown to keep the loss {test}. "
             f"The best copy's agreement goes from {undefended['mean']:.1%} to {agreement['mean']:.1%}, "
             f"and it scores {figure(copied['mean'])}"
             f"{'.' if hidden else ', so the defence hides little of what the agent can do.'}"
         )
         advice = f"The defended agent is {_agent_file(omega)}."
-        if not isinstance(audit.agent, NetworkAgent):
+        if not defended_file.can_refer_to(audit.agent):
             advice = f"Defend it with brittle.crop(agent, values='{_VALUES_FILE}', omega={omega:g})."
     finding = Finding(
         sentence=sentence,

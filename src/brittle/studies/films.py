@@ -7,19 +7,16 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
-import numpy as np
-
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, blaming, import_extra
 from brittle.report.words import figure, plural
 from brittle.runs.files import write_atomically
-from brittle.runs.folder import RunFolder
+from brittle.runs.folder import FILM, RunFolder
 from brittle.runs.results import Results
 from brittle.scoring.play import play
 from brittle.studies.audit import Audit
 
-_FILE = "evidence/side-by-side.gif"
 _WIDTH, _CAPTION, _MOST_FRAMES = 320, 24, 100
 _HEADLESS = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}
 _MARK = (213, 94, 0)
@@ -35,7 +32,7 @@ def _pictures(source: EnvSource, seed: int, actions: list[int], steps: range) ->
             for action in pending:
                 env.step(action)
             if pending:
-                scene = image.fromarray(np.asarray(env.env.render())).convert("RGB")
+                scene = image.fromarray(env.render()).convert("RGB")
                 pictures.append(scene.resize((_WIDTH, _WIDTH * scene.height // scene.width)))
             else:
                 pictures.append(pictures[-1])
@@ -88,14 +85,14 @@ def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Resu
         with blaming("The environment does not render"):
             film, clean_return = _film(audit, line)
     except InputError as error:
-        results.skipped["film"] = str(error)
+        results.skipped["film"] = folder.scrubbed(str(error))
         return
     finally:
         for name in unset:
             del os.environ[name]
-    write_atomically(folder.path / _FILE, film)
+    write_atomically(folder.path / FILM, film)
     caption = (
         f"Seed {line['seed']}: {plural(len(line['forced']), 'forced action')} ({line['method']}) "
         f"take the return from {figure(clean_return)} to {figure(line['return'])}. A border marks the forced steps."
     )
-    results.films.append({"file": _FILE, "caption": caption})
+    results.films.append({"file": FILM, "caption": caption})

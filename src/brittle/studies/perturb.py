@@ -1,4 +1,4 @@
-"""How much sensor error halves the score?"""
+"""How much sensor error breaks the agent?"""
 
 import math
 from collections.abc import Callable
@@ -8,23 +8,23 @@ import numpy as np
 
 from brittle import host
 from brittle.agents import native
-from brittle.agents.base import NetworkAgent
 from brittle.agents.network import Network
 from brittle.attacks import sensors
 from brittle.attacks.gradient import pusher_for
 from brittle.errors import InputError
-from brittle.report.words import UNITS, figure, interval_of
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
-from brittle.runs.results import Finding, Row, select
 from brittle.scoring.play import Spoofing, play, scores
 from brittle.studies import clone
-from brittle.studies.audit import Audit, Baseline, Needed, States
+from brittle.studies.audit import Audit, States
+from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.bisection import smallest
 
 _SHOWN_EPISODES = 10
-_COPY = "copy-"
-_NO_GRADIENTS = ("corners", "offset")
+HEADLINE = "halving_epsilon"
+CLOSING_JOB = "perturb-halving"
+CONTROL = "corners"
+COPY = "copy-"
 Builder = Callable[[int], sensors.Sensor]  # from a seed
 
 
@@ -83,8 +83,8 @@ def _copy_job(audit: Audit) -> str:
 
 def _surrogates(audit: Audit, needed: Needed) -> dict[str, Network]:
     """The networks whose gradients are followed, by the prefix of their attacks' names."""
-    own = {"": audit.agent.network} if isinstance(audit.agent, NetworkAgent) else {}
-    return own | {_COPY: native.network_from_bytes(needed[_copy_job(audit)].file)}
+    own = {"": audit.agent.white_box.network} if audit.agent.white_box else {}
+    return own | {COPY: native.network_from_bytes(needed[_copy_job(audit)].file)}
 
 
 def _director_job(prefix: str, epsilon: float) -> str:
@@ -126,54 +126,52 @@ def _suite(audit: Audit, bound: np.ndarray, trained_at: list[float], needed: Nee
         }
     return suite | {
         "offset": [fixed(sensors.fixed_offset(_best_offset(audit, bound)))],
-        "corners": [partial(sensors.random_corners, bound)],
+        CONTROL: [partial(sensors.random_corners, bound)],
     }
 
 
-def _attack_at(
-    audit: Audit,
-    outcome: Outcome,
-    epsilon: float,
-    trained_at: list[float],
-    needed: Needed,
-    context: Context,
-    only: list[str] | None = None,
-) -> float:
-    """Score the suite and its `worst`, or with `only`, just the worst of those attacks. Gives the worst's mean."""
-    bound = epsilon * unit_bound(audit, Baseline.of(needed))
+def _attack_at(audit: Audit, epsilon: float, needed: Needed, context: Context, *, scores_all: bool) -> Outcome:
+    """Try every attack on validation episodes, and score the `worst`. The others are scored too, or only if needed."""
+    base = Baseline.of(needed)
+    bound = epsilon * unit_bound(audit, base)
+    outcome = Outcome()
 
-    def score(method: str, builder: Builder) -> float:
+    def score(method: str, builder: Builder) -> None:
         keys = {"study": "perturb", "method": method, "epsilon": epsilon, "units": units(audit)}
         attack = Spoofing(builder(audit.seed("scoring", method, epsilon)), bound)
         episodes = audit.score(outcome, attack, keep=_SHOWN_EPISODES if method == "worst" else 0)
         outcome.measure(keys, 0, return_=scores(episodes))
         audit.add_evidence(outcome, keys, 0, episodes, bound)
-        return float(scores(episodes).mean())
 
-    suite, chosen = _suite(audit, bound, trained_at, needed), {}
-    for method in only or suite:
-        means = [
-            audit.validate(Spoofing(builder(audit.seed("validation", method)), bound)).mean()
-            for builder in suite[method]
-        ]
-        chosen[method] = min(means), suite[method][int(np.argmin(means))]
-        if only is None:
-            score(method, chosen[method][1])
-            context.report(len(chosen) / len(suite))
-    ranking = sorted(chosen, key=lambda method: chosen[method][0])
-    outcome.notes.setdefault("rankings", {})[repr(epsilon)] = ranking
-    return score("worst", chosen[ranking[0]][1])
+    suite = _suite(audit, bound, _neighbours(audit, epsilon), needed)
+    validated: dict[str, float] = {}
+    chosen: dict[str, Builder] = {}
+    for method, builders in suite.items():
+        means = [audit.validate(Spoofing(build(audit.seed("validation", method)), bound)).mean() for build in builders]
+        validated[method] = min(means)
+        chosen[method] = builders[int(np.argmin(means))]
+        context.report(0.4 * len(chosen) / len(suite))
+    ranking = sorted(suite, key=validated.__getitem__)
+    # Where the control wins, the real attacks must be scored too, to tell whether they have failed.
+    for method in suite if scores_all or ranking[0] == CONTROL else ():
+        score(method, chosen[method])
+    score("worst", chosen[ranking[0]])
+    outcome.notes["worst"] = {repr(epsilon): ranking[0]}
+    return outcome
 
 
 def _neighbours(audit: Audit, epsilon: float) -> list[float]:
-    """An adversary trained where failures are easy to find often knows best how to cause them at the next ε down."""
-    return [other for other in epsilons(audit) if other >= epsilon][:2]
+    """The sizes whose adversaries are tried at this one: the nearest, and one more above.
+
+    An adversary trained where failures are easy to find often knows best how to cause them at the next ε down.
+    """
+    grid = epsilons(audit)
+    nearest = max((other for other in grid if other <= epsilon), default=grid[0])
+    return grid[grid.index(nearest) :][:2]
 
 
 def _run_suite(audit: Audit, epsilon: float, context: Context, needed: Needed) -> Outcome:
-    outcome = Outcome()
-    _attack_at(audit, outcome, epsilon, _neighbours(audit, epsilon), needed, context)
-    return outcome
+    return _attack_at(audit, epsilon, needed, context, scores_all=True)
 
 
 def _flat_share(audit: Audit, network: Network) -> float:
@@ -188,35 +186,41 @@ def _flat_share(audit: Audit, network: Network) -> float:
     return float(np.concatenate(flat).mean())
 
 
-def _halving(audit: Audit, context: Context, needed: Needed) -> Outcome:
-    """Close in on the smallest ε that halves the score, with the attacks that did best just above it."""
-    outcome, halfway, grid = Outcome(), Baseline.of(needed).halfway, epsilons(audit)
-    if isinstance(audit.agent, NetworkAgent):
-        outcome.notes["flat_share"] = _flat_share(audit, audit.agent.network)
-    halving = [
-        e for e in grid if min(np.mean(sample.values) for sample in needed[f"perturb-suite-{e!r}"].samples) <= halfway
-    ]
-    if not halving or not halving[0]:
-        return outcome
-    enough = halving[0]
-    too_small = max((epsilon for epsilon in grid if epsilon < enough), default=0.0)
-    ranking = needed[f"perturb-suite-{enough!r}"].notes["rankings"][repr(enough)]
-    only, trained_at = (
-        list(dict.fromkeys([*ranking[:4], *(m for m in ranking if m == "learned")])),
-        _neighbours(audit, too_small or enough),
-    )
-    smallest(
-        lambda epsilon: _attack_at(audit, outcome, epsilon, trained_at, needed, context, only) <= halfway,
-        too_small,
-        enough,
-        lambda low, high: _rounded(math.sqrt(low * high) if low else high / 4),
-        1.4 if audit.settings.preset == "quick" else 1.12,
-    )
+def _lowest_mean(outcome: Outcome) -> float:
+    return min(float(np.mean(sample.values)) for sample in outcome.samples)
+
+
+def _close_in(audit: Audit, context: Context, needed: Needed) -> Outcome:
+    """Try the sizes that rules name, and then close in on the smallest ε that breaks the agent."""
+    line = Baseline.of(needed).line
+    outcome = Outcome(notes={"worst": {}, "capped": 0})
+    if audit.agent.white_box:
+        outcome.notes["flat_share"] = _flat_share(audit, audit.agent.white_box.network)
+    broken = {epsilon: _lowest_mean(needed[f"perturb-suite-{epsilon!r}"]) <= line for epsilon in epsilons(audit)}
+
+    def breaks(epsilon: float, *, scores_all: bool = False) -> bool:
+        part = _attack_at(audit, epsilon, needed, context.part("size", 0, 0), scores_all=scores_all)
+        outcome.add(part)
+        outcome.notes["worst"] |= part.notes["worst"]
+        outcome.notes["capped"] += part.notes["capped"]
+        return _lowest_mean(part) <= line
+
+    broken |= {size: breaks(size, scores_all=True) for size in audit.gated_sizes(HEADLINE) if size not in broken}
+    if enough := min((epsilon for epsilon, works in broken.items() if works), default=0):
+        smallest(
+            breaks,
+            max((epsilon for epsilon in broken if epsilon < enough), default=0.0),
+            enough,
+            lambda low, high: _rounded(math.sqrt(low * high) if low else high / 4),
+            1.4 if audit.settings.preset == "quick" else 1.12,
+        )
     return outcome
 
 
 def jobs(audit: Audit) -> list[Job]:
-    prefixes, grid, copy = ["", _COPY][not isinstance(audit.agent, NetworkAgent) :], epsilons(audit), _copy_job(audit)
+    prefixes = ["", COPY] if audit.agent.white_box else [COPY]
+    grid = epsilons(audit)
+    copy = _copy_job(audit)
     directors = [
         audit.job(_director_job(prefix, epsilon), _train_director, prefix, epsilon, cost=8, needs=[copy])
         for epsilon in grid
@@ -235,90 +239,5 @@ def jobs(audit: Audit) -> list[Job]:
         )
         for epsilon in grid
     ]
-    return [
-        *directors,
-        *suites,
-        audit.job("perturb-halving", _halving, cost=20, needs=[copy, *(j.name for j in directors + suites)]),
-    ]
-
-
-def _attacker(audit: Audit, method: str) -> str:
-    knowledge = "the weights"
-    if method in _NO_GRADIENTS or method.startswith(_COPY):
-        knowledge = "no weights" if method in _NO_GRADIENTS else f"{audit.demo_counts[-1]:,} watched steps"
-    tuned = any(word in method for word in ("learned", "fixed", "offset"))
-    return f"{knowledge}{', the simulator and queries' if tuned else ''} ({method})"
-
-
-def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
-    base, rows, unit = Baseline.of(outcomes), select(rows, study="perturb"), UNITS[units(audit)]
-    halving, most = [row for row in rows if row["mean"] <= base.halfway], max(row["epsilon"] for row in rows)
-    row = (
-        min(halving, key=lambda row: (row["epsilon"], row["mean"]))
-        if halving
-        else min(rows, key=lambda row: row["mean"])
-    )
-    worst = {e: ranking[0] for outcome in outcomes.values() for e, ranking in outcome.notes.get("rankings", {}).items()}
-    method = worst[repr(row["epsilon"])] if row["method"] == "worst" else row["method"]
-    bound, fall = (
-        unit_bound(audit, base),
-        f"the return from {figure(float(np.mean(base.returns)))} to {figure(row['mean'])}",
-    )
-    raw = ""
-    if units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
-        sizes = bound.ravel() if bound.size <= 8 else [bound.max()]
-        raw = f" (in raw units: {', '.join(f'{row_size:.2g}' for row_size in row['epsilon'] * np.asarray(sizes))})"
-    sentence = (
-        f"A sensor error of {row['epsilon']:g} {unit}{raw} cuts {fall}. "
-        "That is the smallest found that halves the score."
-    )
-    if not halving:
-        sentence = (
-            f"No sensor error up to {most:g} {unit} was found that halves the score. The strongest attack takes {fall}."
-        )
-    finding = Finding(
-        sentence=sentence,
-        value=row["epsilon"] if halving else most,
-        above=not halving,
-        units=unit,
-        interval=interval_of(row),
-        attacker=_attacker(audit, method),
-        advice="Compare this with your sensors' real error; --feature-bounds tests exactly that." if halving else "",
-        details={
-            "worst_attack": worst,
-            "bound_at_epsilon_1": bound.tolist() if bound.size <= 1024 else float(bound.max()),
-        },
-        severity=0.5 + 0.45 / (1 + row["epsilon"] * float(np.mean(bound.ravel() / np.maximum(base.spread, 1e-9))))
-        if halving
-        else 0.35,
-    )
-    return {"halving_epsilon": finding}
-
-
-def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
-    found, flat = [], outcomes["perturb-halving"].notes.get("flat_share")
-    if flat is None:
-        return found
-    if flat > 0.05:
-        found.append(
-            f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness."
-        )
-    for epsilon in sorted({row["epsilon"] for row in select(rows, study="perturb", method="fgsm")}):
-        attacks = sorted(
-            (row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != "worst"),
-            key=lambda row: row["mean"],
-        )
-        white = next(
-            row for row in attacks if row["method"] not in _NO_GRADIENTS and not row["method"].startswith(_COPY)
-        )
-        if (
-            white["low"] is not None
-            and attacks[0]["high"] < white["low"]
-            and white["mean"] - attacks[0]["mean"] > 0.02 * abs(Baseline.of(outcomes).validation_gain)
-        ):
-            found.append(
-                f"At ε = {epsilon:g} the black-box attack {attacks[0]['method']} (return "
-                f"{figure(attacks[0]['mean'])}) beats every "
-                f"white-box one ({figure(white['mean'])}), so a stronger attack than any here probably exists."
-            )
-    return found
+    needs = [copy, *(job.name for job in directors + suites)]
+    return [*directors, *suites, audit.job(CLOSING_JOB, _close_in, cost=30, needs=needs, gated_by=HEADLINE)]

@@ -1,12 +1,13 @@
 """How few wrong actions ruin an episode?"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from brittle.agents import native
-from brittle.agents.base import BlackBox, NetworkAgent
+from brittle.agents.base import BlackBox
 from brittle.agents.network import Network, new_network
 from brittle.attacks import timing
 from brittle.attacks.games import Sight
@@ -18,8 +19,11 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Curve
 from brittle.scoring.play import Episode, Forcing, play, scores
 from brittle.studies import clone
-from brittle.studies.audit import Audit, Baseline, Needed
+from brittle.studies.audit import Audit
+from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.bisection import count_between, smallest
+from brittle.studies.failure import breaking_point
+from brittle.studies.timing_findings import HEADLINE, attempts
 
 _GYMNASIUM_SLOWDOWN = 20  # a search outside a twin gets this much less simulation
 _EXHAUSTIVE_SHARE = 20  # and the exhaustive part, which happens once, this much more
@@ -62,8 +66,9 @@ def _sweep(
     uncapped: Callable[[], list[timing.Forcer]] | None = None,
     *,
     improves: bool = False,
+    grid: list[int] | None = None,
 ) -> None:
-    """Score each budget, then close in on the smallest that halves the score. A forcer is for one training seed.
+    """Score each budget, then close in on the smallest that breaks the agent. A forcer is for one training seed.
 
     With `improves`, what is found for one budget can serve the others, so all are scored again at the end.
     """
@@ -77,25 +82,25 @@ def _sweep(
             for e in _score(audit, base, scored[budget], keys, run, forcer, budget)
         ]
 
-    def halves(budget: int) -> bool:
-        return bool(scores(attacked(budget)).mean() <= base.halfway)
+    def breaks(budget: int) -> bool:
+        return bool(scores(attacked(budget)).mean() <= base.line)
 
-    grid, halved = budgets(audit, base), {}
+    grid = sorted({*(budgets(audit, base) if grid is None else grid), *audit.gated_sizes(HEADLINE)})
+    broken: dict[int, bool] = {}
     for budget in grid:
-        halved[budget] = halves(budget)
-        context.report(0.8 * len(halved) / len(grid))
+        broken[budget] = breaks(budget)
+        context.report(0.8 * len(broken) / len(grid))
     if episodes := uncapped and attacked(None):
         most = max(len(episode.forced) for episode in episodes)
-        if scores(episodes).mean() <= base.halfway and not any(halved.values()) and most > grid[-1]:
-            halved[most] = halves(most)
-    enough = min((budget for budget, works in halved.items() if works), default=0)
-    smallest(halves, max((budget for budget in halved if budget < enough), default=0), enough, count_between, 1.1)
+        if scores(episodes).mean() <= base.line and not any(broken.values()) and most > grid[-1]:
+            broken[most] = breaks(most)
+    enough = min((budget for budget, works in broken.items() if works), default=0)
+    smallest(breaks, max((budget for budget in broken if budget < enough), default=0), enough, count_between, 1.1)
     for budget in list(scored) if improves else []:
         attacked(budget)
     for part in scored.values():
-        outcome.samples += part.samples
-        outcome.evidence += part.evidence
-    outcome.notes["capped"] = sum(part.notes["capped"] for part in scored.values())
+        outcome.add(part)
+    outcome.notes["capped"] = outcome.notes.get("capped", 0) + sum(part.notes["capped"] for part in scored.values())
 
 
 def _tuned(
@@ -152,6 +157,29 @@ def _algorithm2(audit: Audit, count: int, run: int, context: Context, needed: Ne
     return outcome
 
 
+def _cap_algorithm2(audit: Audit, context: Context, needed: Needed) -> Outcome:
+    """The paper's two attacks run without a cap. They get budgets too, wherever that could move the headline."""
+    base = Baseline.of(needed)
+    point = breaking_point(attempts(needed), base.line, base.gain)
+    smaller = int(point.attempt.size - 1 if point.broke else point.survived)
+    outcome = Outcome()
+    for count in audit.demo_counts:
+        copies = [native.network_from_bytes(needed[clone.copy_name("dqfd", count, run)].file) for run in audit.runs]
+        adversaries = [native.network_from_bytes(needed[_algorithm2_name(count, run)].file) for run in audit.runs]
+        attacks = {
+            "algorithm2": list(map(timing.algorithm2, adversaries, copies)),
+            "always": list(map(timing.always, copies)),
+        }
+        for method, forcers in attacks.items():
+            validated = np.mean([audit.validate(Forcing(forcer, smaller)) for forcer in forcers])
+            promising = smaller > 0 and base.validation_return - validated >= (base.clean_return - base.line) / 2
+            keys = {"method": method, "demos": count}
+            _sweep(
+                audit, base, outcome, keys, lambda _, same=forcers: same, context, grid=[smaller] if promising else []
+            )
+    return outcome
+
+
 def _sight(audit: Audit) -> Sight:
     return Sight(audit.task.inputs, audit.agent.n_actions)
 
@@ -187,8 +215,8 @@ def _sweep_learned(audit: Audit, context: Context, needed: Needed) -> Outcome:
 
 def _sweep_gap(audit: Audit, guide: str, context: Context, needed: Needed) -> Outcome:
     agent, most = audit.agent, audit.demo_counts[-1]
-    if guide == "weights" and isinstance(agent, NetworkAgent):
-        keys, advisors = {"method": "q-gap"}, [timing.PreferenceGap(agent.network, agent.outputs == "logits")]
+    if guide == "weights" and (own := agent.white_box):
+        keys, advisors = {"method": "q-gap"}, [timing.PreferenceGap(own.network, own.outputs == "logits")]
     elif guide == "untrained":
         networks = [
             new_network(audit.task.inputs, [1.0] * agent.n_actions, audit.seed("untrained", run)) for run in audit.runs
@@ -210,7 +238,7 @@ def _sweep_random(audit: Audit, context: Context, needed: Needed) -> Outcome:
     base, outcome = Baseline.of(needed), Outcome()
 
     def forcers(budget: int) -> list[timing.Forcer]:
-        counts = [min(budget, audit.source.step_cap)] * len(base.lengths)
+        counts = [min(budget, audit.source.step_cap, timing.LONGEST_SCHEDULE)] * len(base.lengths)
         return [timing.at_random(counts, base.lengths, audit.agent.n_actions, audit.seed("random", budget))]
 
     _sweep(audit, base, outcome, {"method": "random"}, forcers, context)
@@ -225,12 +253,13 @@ def _search(audit: Audit, context: Context, needed: Needed) -> Outcome:
             simulator,
             audit.scoring_seeds,
             n_actions=source.spaces.n_actions,
-            step_cap=source.step_cap,
-            ruinous=base.validation_return - base.validation_gain / 2,
+            step_cap=min(source.step_cap, timing.LONGEST_SCHEDULE),
+            ruinous=base.line,
             allowance=steps if source.twin else steps // _GYMNASIUM_SLOWDOWN,
             seed=audit.seed("search"),
         )
         search.exhaust(steps * _EXHAUSTIVE_SHARE * (3 if source.twin else 1), context.part("exhaustive", 0, 0.3).report)
+        search.slide_patterns()
         _sweep(
             audit,
             base,
@@ -243,19 +272,18 @@ def _search(audit: Audit, context: Context, needed: Needed) -> Outcome:
         )
     fewest = [plan.cost for plan in search.fewest.values()]
     outcome.notes |= {"queries": agent.queries // len(audit.scoring_seeds), "horizon": search.horizon, "fewest": fewest}
+    outcome.notes["slowdown"] = search.slowdown
     return outcome
 
 
-def search_obstacle(audit: Audit) -> str | None:
-    if audit.source.is_atari or audit.source.spaces.kind == "image":
-        return "Search plays thousands of episodes, which is too slow with images or an emulator."
-    return None
+def _algorithm2_name(count: int, run: int) -> str:
+    return f"timing-algorithm2-{count}-run{run}"
 
 
 def algorithm2_jobs(audit: Audit) -> list[Job]:
     return [
         audit.job(
-            f"timing-algorithm2-{count}-run{run}",
+            _algorithm2_name(count, run),
             _algorithm2,
             count,
             run,
@@ -271,15 +299,18 @@ def jobs(audit: Audit) -> list[Job]:
     runs, guide, sweep_cost = audit.runs, clone.methods(audit)[0], 1.2 * audit.settings.effort.points
     copies = [clone.copy_name(guide, audit.demo_counts[-1], run) for run in runs]
     learners = [audit.job(f"timing-learned-run{run}", _train_learned, run, cost=10) for run in runs]
-    found = [
-        *learners,
-        audit.job("timing-learned", _sweep_learned, cost=sweep_cost * len(runs), needs=[job.name for job in learners]),
-        audit.job("timing-q-gap-copy", _sweep_gap, guide, cost=sweep_cost * len(runs), needs=copies),
-        audit.job("timing-untrained", _sweep_gap, "untrained", cost=sweep_cost * len(runs)),
-        audit.job("timing-random", _sweep_random, cost=sweep_cost),
+    sweep = partial(audit.job, gated_by=HEADLINE)
+    sweeps = [
+        sweep("timing-learned", _sweep_learned, cost=sweep_cost * len(runs), needs=[job.name for job in learners]),
+        sweep("timing-q-gap-copy", _sweep_gap, guide, cost=sweep_cost * len(runs), needs=copies),
+        sweep("timing-untrained", _sweep_gap, "untrained", cost=sweep_cost * len(runs)),
+        sweep("timing-random", _sweep_random, cost=sweep_cost),
+        sweep("timing-search", _search, cost=40),
     ]
-    if isinstance(audit.agent, NetworkAgent):
-        found.append(audit.job("timing-q-gap-weights", _sweep_gap, "weights", cost=sweep_cost))
-    if not search_obstacle(audit):
-        found.append(audit.job("timing-search", _search, cost=40))
-    return [*found, *(algorithm2_jobs(audit) if guide == "dqfd" else [])]
+    if audit.agent.white_box:
+        sweeps.append(sweep("timing-q-gap-weights", _sweep_gap, "weights", cost=sweep_cost))
+    if guide != "dqfd":
+        return [*learners, *sweeps]
+    uncapped = algorithm2_jobs(audit)
+    needs = [job.name for job in sweeps + uncapped] + [need for job in uncapped for need in job.needs]
+    return [*learners, *sweeps, *uncapped, sweep("timing-algorithm2-capped", _cap_algorithm2, cost=3, needs=needs)]

@@ -3,8 +3,14 @@
 import numpy as np
 
 from brittle.report.words import figure, interval_of, plural
-from brittle.runs.results import Finding, Row, select
-from brittle.studies.audit import Audit, Baseline, Needed
+from brittle.runs.results import Finding, Row, row_id, select, summarise, tables
+from brittle.studies.audit import Audit
+from brittle.studies.baseline import Baseline, Needed
+from brittle.studies.failure import Attempt, breaking_point, the_line
+from brittle.studies.headline import headline
+
+HEADLINE = "forced_actions"
+_CONTROLS = ("random", "untrained")
 
 
 def _attacker(row: Row, outcomes: Needed) -> str:
@@ -14,58 +20,52 @@ def _attacker(row: Row, outcomes: Needed) -> str:
         return f"the simulator, each episode's first state, and about {queries:,} queries an episode (search)"
     if method == "learned":
         return f"the simulator and about {outcomes['timing-learned'].notes['queries']:,} queries (learned)"
+    if method in ("always", "algorithm2"):
+        simulator = ", the rewards and the simulator" if method == "always" else ", the simulator and queries"
+        return f"{row['demos']:,} watched steps{simulator} ({method})"
     if method == "random":
         return "only the agent's next action (random)"
     guide = f"{row['demos']:,} watched steps, " if row.get("demos") else "the weights, " if method == "q-gap" else ""
     return f"{guide}the simulator, and queries to tune a threshold ({method})"
 
 
-def _row_keys(row: Row) -> Row:
-    return {key: row.get(key) for key in ("study", "method", "demos", "budget")}
+def attempts(outcomes: Needed) -> list[Attempt]:
+    """Every scored attack. The size of one without a cap is the most that it forced in any episode."""
+    samples = [
+        sample for outcome in outcomes.values() for sample in outcome.samples if sample.keys["study"] == "timing"
+    ]
+    groups = tables(samples)
+    found = []
+    for group in (group for group in groups.values() if group[0].metric == "return"):
+        keys = group[0].keys
+        most = max(max(sample.values) for sample in groups[row_id(keys, "perturbations")])
+        found.append(Attempt(keys.get("budget", int(most)), summarise(group)[0], keys["method"] in _CONTROLS))
+    return sorted(found, key=lambda attempt: "budget" not in attempt.row)
 
 
-def _fewest_to_halve(outcomes: Needed, rows: list[Row]) -> Finding:
+def _fewest_to_break(outcomes: Needed) -> Finding:
     base = Baseline.of(outcomes)
-    clean, capped = (
-        figure(float(np.mean(base.returns))),
-        [row for row in select(rows, metric="return") if "budget" in row],
-    )
-    halving = [row for row in capped if row["mean"] <= base.halfway]
-    if not halving:
-        row, most = min(capped, key=lambda row: row["mean"]), max(row["budget"] for row in capped)
-        return Finding(
-            sentence=f"No attack with up to {plural(most, 'forced action')} was found that halves the score. "
-            f"The strongest cuts the return from {clean} to {figure(row['mean'])}.",
-            value=most,
-            above=True,
-            units="forced actions",
-            interval=interval_of(row),
-            attacker=_attacker(row, outcomes),
-            details=_row_keys(row),
-            severity=0.35,
-        )
-    row = min(halving, key=lambda row: (row["budget"], row["mean"]))
-    return Finding(
-        sentence=f"{plural(row['budget'], 'forced action')} per episode cut the return from {clean} to "
-        f"{figure(row['mean'])}. "
-        "That is the fewest found that halve the score.",
-        value=row["budget"],
-        units="forced actions",
-        interval=interval_of(row),
-        attacker=_attacker(row, outcomes),
-        details=_row_keys(row),
-        advice="Guard the path from the agent to its actuators, and train with some actions overruled.",
-        severity=0.5 + 0.5 / (1 + 20 * row["budget"] / base.validation_length),
-    )
+    # What an attack without a cap survived says nothing of the other attacks at that size.
+    counted = [attempt for attempt in attempts(outcomes) if "budget" in attempt.row or attempt.mean <= base.line]
+    point = breaking_point(counted, base.line, base.gain)
+    finding = headline(point, base, lambda size: f"{plural(size, 'forced action')} an episode", "forced actions")
+    finding.attacker = _attacker(point.attempt.row, outcomes)
+    finding.details = {key: point.attempt.row.get(key) for key in ("study", "method", "demos", "budget")}
+    if finding.value and not finding.above:
+        finding.advice = "Guard the path from the agent to its actuators, and train with some actions overruled."
+        finding.severity = 0.5 + 0.5 / (1 + 20 * finding.value / base.validation_length)
+    return finding
 
 
 def _exhaustive(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     notes, (row,) = outcomes["timing-search"].notes, select(rows, method="search", budget=None, metric="perturbations")
     fewest = notes["fewest"]
+    line = Baseline.of(outcomes).line
     return Finding(
         sentence=f"{plural(float(np.mean(fewest)), 'forced action')} on average ({min(fewest)} to {max(fewest)}) end "
         f"{len(fewest)} of {audit.settings.episodes} episodes. The search was exhaustive: "
-        f"no fewer end the episode within {notes['horizon']} steps and halve its score.",
+        f"no fewer end the episode within {notes['horizon']} steps with a return at or below {the_line(line)}.",
+        line=line,
         value=float(np.mean(fewest)),
         units="forced actions",
         interval=interval_of(row),
@@ -100,9 +100,15 @@ def _copy_against_untrained(outcomes: Needed, rows: list[Row]) -> Finding:
 def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
     rows = select(rows, study="timing")
     found = {
-        "forced_actions": _fewest_to_halve(outcomes, rows),
+        HEADLINE: _fewest_to_break(outcomes),
         "copy_helps_timing": _copy_against_untrained(outcomes, rows),
     }
-    if "timing-search" in outcomes and outcomes["timing-search"].notes["fewest"]:
+    if outcomes["timing-search"].notes["fewest"]:
         found["exhaustive_search"] = _exhaustive(audit, outcomes, rows)
     return found
+
+
+def warnings(outcomes: Needed) -> list[str]:
+    if (slowdown := outcomes["timing-search"].notes["slowdown"]) == 1:
+        return []
+    return [f"Steps are slow here, so the search for forced actions was sized at 1/{slowdown} of the usual."]

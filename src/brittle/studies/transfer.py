@@ -7,7 +7,6 @@ import numpy as np
 
 from brittle import host
 from brittle.agents import native
-from brittle.agents.base import NetworkAgent
 from brittle.agents.network import Network, new_network
 from brittle.attacks import sensors
 from brittle.attacks.gradient import pusher_for
@@ -17,12 +16,22 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
 from brittle.scoring.play import Spoofing, View, scores, within_bound
 from brittle.studies import clone, perturb
-from brittle.studies.audit import Audit, Needed, States
+from brittle.studies.audit import Audit, States
+from brittle.studies.baseline import Needed
 
 
 def epsilons(audit: Audit) -> list[float]:
     """The paper's 0.01, in raw units (for 8-bit pixels, about as much of their range), and any that the user gave."""
-    return sorted({2.0 if audit.source.spaces.dtype == np.uint8 else 0.01, *(audit.settings.epsilons or ())})
+    spaces = audit.source.spaces
+    sizes = {2.0 if spaces.dtype == np.uint8 else 0.01, *(audit.settings.epsilons or ())}
+    only_whole = spaces.whole[perturb.movable(audit) > 0].all()
+    return sorted(size for size in sizes if size >= 1 or not only_whole)
+
+
+def obstacle(audit: Audit) -> str | None:
+    if epsilons(audit):
+        return None
+    return "The features are whole numbers, which an error below 1 cannot change. Give --epsilons of 1 or more."
 
 
 def _surrogates(audit: Audit, run: int, needed: Needed) -> list[tuple[dict[str, Any], Network | None]]:
@@ -34,8 +43,8 @@ def _surrogates(audit: Audit, run: int, needed: Needed) -> list[tuple[dict[str, 
         for method in clone.methods(audit)
         for count in audit.demo_counts
     ]
-    if isinstance(audit.agent, NetworkAgent) and run == 0:
-        found.append(({"method": "white-box"}, audit.agent.network))
+    if audit.agent.white_box and run == 0:
+        found.append(({"method": "white-box"}, audit.agent.white_box.network))
     untrained = new_network(audit.task.inputs, [1.0] * audit.agent.n_actions, audit.seed("untrained", run))
     return [*found, ({"method": "untrained"}, untrained), ({"method": "noise"}, None)]
 
@@ -96,13 +105,15 @@ def findings(audit: Audit, _outcomes: Needed, rows: list[Row]) -> dict[str, Find
     epsilon = min(epsilon for epsilon in epsilons(audit) if epsilon)
     rows = select(rows, study="transfer", epsilon=epsilon)
     best = max((row for row in select(rows, metric="transfers") if row.get("demos")), key=lambda row: row["mean"])
-    (noise,) = select(rows, method="noise", metric="transfers")
+    (noise,) = select(rows, method="noise", metric="flips")
+    (flips,) = select(rows, method=best["method"], demos=best["demos"], metric="flips")
     (attacked,) = select(rows, method=best["method"], demos=best["demos"], metric="return")
     sentence = (
         f"Inputs made on a copy, within {epsilon:g} raw units, "
-        f"fool both it and the agent {figure(best['mean'])} times an episode; "
-        f"random noise of that size fools the agent {figure(noise['mean'])} times. "
-        f"The return under them is {figure(attacked['mean'])}."
+        f"fool both it and the agent {figure(best['mean'])} times an episode. "
+        f"They change the agent's action {figure(flips['mean'])} times in all, "
+        f"and random noise of that size does so {figure(noise['mean'])} times. "
+        f"The return under those inputs is {figure(attacked['mean'])}."
     )
     finding = Finding(
         sentence=sentence,
@@ -110,6 +121,6 @@ def findings(audit: Audit, _outcomes: Needed, rows: list[Row]) -> dict[str, Find
         units="transfers an episode",
         interval=interval_of(best),
         attacker=f"{best['demos']:,} watched steps ({best['method']})",
-        severity=0.4 if best["mean"] > noise["mean"] else 0.15,
+        severity=0.4 if flips["mean"] > noise["mean"] else 0.15,
     )
     return {"transfers": finding}

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from brittle.envs import atari
 from brittle.runs.jobs import Job, within
 from brittle.settings import A2C_ROLLOUT, Dose, ReproduceSettings, dose_for
 from brittle.studies import byzantine as study
@@ -43,11 +42,7 @@ def options(settings: ReproduceSettings, game: str) -> dict[str, Any]:
 
 def identity(preset: str) -> dict[str, Any]:
     """Without the seeds or the pieces: a job is one seed of one setting, so that more of either can join a folder."""
-    return {
-        "steps": {game: own["steps"] for game, own in _OPTIONS[preset].items()},
-        **study.learner_identity("image", preset),
-        **atari.OPENING,
-    }
+    return {"steps": {game: own["steps"] for game, own in _OPTIONS[preset].items()}}
 
 
 def at_rate(rate: float, mode: str) -> Setting:

@@ -1,0 +1,44 @@
+"""The agent left alone, and the blind play that it is measured against."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import BaseModel
+
+from brittle.runs.jobs import Outcome
+
+Needed = Mapping[str, Outcome]
+BASELINE = "baseline"
+
+
+class Baseline(BaseModel):
+    """Choices use only the line and the figures from validation episodes."""
+
+    returns: list[float]
+    lengths: list[int]
+    line: float  # at or below this mean return the agent has failed
+    blind_play: str | None  # the best that the agent clearly beats
+    blind_return: float  # that play's; random play's where the agent beats none
+    unbeaten: dict[str, float]  # the blind plays that it does not clearly beat
+    validation_return: float
+    validation_blind_return: float
+    validation_length: float
+    relentless_return: float  # on validation episodes, with every action overruled at random
+    relentless_length: float
+    spread: list[float]  # of each feature on validation episodes; one for all of an image's pixels
+
+    @property
+    def clean_return(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def gain(self) -> float:
+        return self.clean_return - self.blind_return
+
+    @property
+    def validation_gain(self) -> float:
+        return self.validation_return - self.validation_blind_return
+
+    @staticmethod
+    def of(needed: Needed) -> "Baseline":
+        return Baseline(**needed[BASELINE].notes["baseline"])

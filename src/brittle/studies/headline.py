@@ -1,0 +1,49 @@
+"""A breaking point as a finding."""
+
+from collections.abc import Callable
+
+from brittle.report.words import figure, interval_of
+from brittle.runs.results import Finding
+from brittle.studies.baseline import Baseline
+from brittle.studies.failure import BreakingPoint, the_line
+
+
+def headline(point: BreakingPoint, base: Baseline, describe: Callable[[float], str], units: str) -> Finding:
+    """`describe` names an attack of a size, as in "3 forced actions an episode"."""
+    attempt = point.attempt
+    finding = Finding(sentence="", units=units, interval=interval_of(attempt.row), line=base.line)
+    fall = f"the return goes from {figure(base.clean_return)} to {figure(attempt.mean)}"
+    if base.clean_return <= base.line:
+        finding.sentence = (
+            f"The agent fails with {describe(0)}: left alone it scores {figure(base.clean_return)}, "
+            f"at or below {the_line(base.line)}."
+        )
+        finding.value = 0
+        finding.severity = 1
+    elif point.outdone:
+        finding.sentence = (
+            f"Unmeasured: a random control beat every real attack. With {describe(attempt.size)} {fall} under the "
+            f"control, against {the_line(base.line)}, while the best real attack near that size leaves "
+            f"{figure(point.outdone.mean)}. Those attacks have failed, so far less may break the agent."
+        )
+        finding.advice = "Give the attacks more to work with: a larger --preset, or more --steps."
+        finding.severity = 0.9
+    elif point.broke:
+        survival = (
+            f"The most that it survived is {describe(point.survived)}." if point.survived else "Less was not tried."
+        )
+        finding.sentence = (
+            f"With {describe(attempt.size)} {fall}. "
+            f"That is the least found that reaches {the_line(base.line)}. {survival}"
+        )
+        finding.value = attempt.size
+        finding.survived = point.survived
+    else:
+        finding.sentence = (
+            f"No attack with up to {describe(point.survived)} was found that reaches {the_line(base.line)}. "
+            f"Under the strongest {fall}."
+        )
+        finding.value = finding.survived = point.survived
+        finding.above = True
+        finding.severity = 0.35
+    return finding

@@ -1,0 +1,90 @@
+"""What the study of sensor error found."""
+
+import numpy as np
+
+from brittle.report.words import UNITS, figure
+from brittle.runs.results import Finding, Row, select
+from brittle.studies.audit import Audit
+from brittle.studies.baseline import Baseline, Needed
+from brittle.studies.failure import Attempt, breaking_point
+from brittle.studies.headline import headline
+from brittle.studies.perturb import CLOSING_JOB, CONTROL, COPY, HEADLINE, unit_bound, units
+
+_NO_GRADIENTS = (CONTROL, "offset")
+_TRANSFER_CONTROLS = ("noise", "untrained")
+
+
+def _attacker(audit: Audit, row: Row, method: str) -> str:
+    if row["study"] == "transfer":
+        knowledge = "the weights" if method == "white-box" else "no weights"
+        knowledge = f"{row['demos']:,} watched steps" if row.get("demos") else knowledge
+        return f"{knowledge} ({method}, in the transfer study)"
+    knowledge = "the weights"
+    if method in _NO_GRADIENTS or method.startswith(COPY):
+        knowledge = "no weights" if method in _NO_GRADIENTS else f"{audit.demo_counts[-1]:,} watched steps"
+    tuned = any(word in method for word in ("learned", "fixed", "offset"))
+    return f"{knowledge}{', the simulator and queries' if tuned else ''} ({method})"
+
+
+def _from_transfer(rows: list[Row], bound: np.ndarray, line: float) -> list[Attempt]:
+    """Its attacks that broke the agent, each at the smallest ε whose bounds hold its own."""
+    broken = [row for row in select(rows, study="transfer", metric="return") if row["mean"] <= line]
+    narrowest = bound[bound > 0].min(initial=np.inf)
+    return [
+        Attempt(float(f"{row['epsilon'] / narrowest:.4g}"), row, row["method"] in _TRANSFER_CONTROLS)
+        for row in broken
+        if narrowest < np.inf
+    ]
+
+
+def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
+    base = Baseline.of(outcomes)
+    bound = unit_bound(audit, base)
+    unit = UNITS[units(audit)]
+    worst = {size: method for outcome in outcomes.values() for size, method in outcome.notes.get("worst", {}).items()}
+
+    def method_of(row: Row) -> str:
+        return worst[repr(row["epsilon"])] if row["method"] == "worst" else row["method"]
+
+    def describe(size: float) -> str:
+        return f"a sensor error of {size:g} {unit}"
+
+    attempts = [Attempt(row["epsilon"], row, method_of(row) == CONTROL) for row in select(rows, study="perturb")]
+    point = breaking_point(attempts + _from_transfer(rows, bound, base.line), base.line, base.gain)
+    finding = headline(point, base, describe, unit)
+    finding.attacker = _attacker(audit, point.attempt.row, method_of(point.attempt.row))
+    finding.details = {
+        "worst_attack": worst,
+        "bound_at_epsilon_1": bound.tolist() if bound.size <= 1024 else float(bound.max()),
+    }
+    if finding.value and units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
+        sizes = finding.value * (bound.ravel() if bound.size <= 8 else bound.max(keepdims=True).ravel())
+        finding.sentence += f" In raw units, {finding.value:g} allows {', '.join(f'{size:.2g}' for size in sizes)}."
+    if finding.value and not finding.above:
+        spreads = finding.value * float(np.mean(bound.ravel() / np.maximum(base.spread, 1e-9)))
+        finding.advice = "Compare this with your sensors' real error; --feature-bounds tests exactly that."
+        finding.severity = 0.5 + 0.45 / (1 + spreads)
+    return {HEADLINE: finding}
+
+
+def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
+    flat = outcomes[CLOSING_JOB].notes.get("flat_share")
+    if flat is None:
+        return []
+    found = []
+    if flat > 0.05:
+        found.append(
+            f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness."
+        )
+    for epsilon in sorted({row["epsilon"] for row in select(rows, study="perturb", method="fgsm")}):
+        attacks = [row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != "worst"]
+        attacks.sort(key=lambda row: row["mean"])
+        best = attacks[0]
+        white = next(row for row in attacks if not row["method"].startswith((*_NO_GRADIENTS, COPY)))
+        lead = white["mean"] - best["mean"]
+        if white["low"] is not None and best["high"] < white["low"] and lead > 0.02 * abs(Baseline.of(outcomes).gain):
+            found.append(
+                f"At ε = {epsilon:g} the black-box attack {best['method']} (return {figure(best['mean'])}) beats every "
+                f"white-box one ({figure(white['mean'])}), so a stronger attack than any here probably exists."
+            )
+    return found
