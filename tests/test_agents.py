@@ -17,7 +17,7 @@ from brittle import InputError
 from brittle.agents import native
 from brittle.agents.crop import defend
 from brittle.agents.unpickle import read_pickle, read_torch
-from brittle.runs.luggage import pack
+from brittle.runs.payload import pack
 
 AGENTS = Path(__file__).parent / "fixtures" / "agents"
 TOYS = Path(__file__).parent / "toys.py"
@@ -286,7 +286,7 @@ def test_an_onnx_models_external_weights_go_with_it(tmp_path):
     onnx.save(model, tmp_path / "agent.onnx", save_as_external_data=True, location="weights.bin", size_threshold=0)
     (tmp_path / "notes").write_text("not named by the model")
     agent, observations = brittle.load_agent(tmp_path / "agent.onnx", "toys:Noise"), np.eye(4, dtype=np.float32)
-    luggage, expected = pack(agent), agent.act(observations)
+    payload, expected = pack(agent), agent.act(observations)
     (tmp_path / "weights.bin").unlink()
-    assert b"not named" not in luggage.pickled
-    np.testing.assert_array_equal(pickle.loads(luggage.pickled).act(observations), expected)
+    assert b"not named" not in payload.pickled
+    np.testing.assert_array_equal(pickle.loads(payload.pickled).act(observations), expected)

@@ -275,8 +275,8 @@ def test_each_features_own_bound_is_kept(tmp_path):
 )
 def test_gate_rules(rule, above, passed):
     findings = {"forced_actions": Finding(sentence="", value=5, above=above)}
-    assert gate.judge(parse_rule(f"forced_actions{rule}"), findings).passed == passed
-    assert not gate.judge(parse_rule(f"steps_to_copy{rule}"), findings).passed
+    assert gate.verdict_on(parse_rule(f"forced_actions{rule}"), findings).passed == passed
+    assert not gate.verdict_on(parse_rule(f"steps_to_copy{rule}"), findings).passed
 
 
 def test_a_larger_search_budget_never_does_less_harm():

@@ -127,7 +127,7 @@ def test_an_attack_without_a_cap_counts_by_the_most_that_it_forced():
 def test_an_unmeasured_finding_fails_its_rule():
     findings = forced_actions(random=[0, 1])
     assert findings["forced_actions"].value is None and "Unmeasured" in findings["forced_actions"].sentence
-    assert not gate.judge(parse_rule("forced_actions>=1"), findings).passed
+    assert not gate.verdict_on(parse_rule("forced_actions>=1"), findings).passed
 
 
 def test_a_copy_that_owes_nothing_to_watching_is_described_as_it_is():

@@ -113,9 +113,9 @@ def test_the_sum_tree_samples_as_a_flat_table_does():
         rows = rng.choice(50, 4, replace=False)
         masses[rows] = rng.choice([0, 0.5, 3], 4)
         tree = tree.set(array(rows), array(masses[rows]))
-    luck = rng.random((3, 100_000), np.float32)
-    luck[:, :2] = [0, 1 - 2**-24]
-    rows, found = tree.sample(array(luck))
+    noise = rng.random((3, 100_000), np.float32)
+    noise[:, :2] = [0, 1 - 2**-24]
+    rows, found = tree.sample(array(noise))
     np.testing.assert_array_equal(found, masses[rows])
     assert found.min() > 0
     np.testing.assert_allclose(np.bincount(rows, minlength=50) / 100_000, masses / masses.sum(), atol=0.004)

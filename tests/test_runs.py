@@ -17,7 +17,7 @@ from brittle import InputError
 from brittle.runs import files
 from brittle.runs.folder import open_run
 from brittle.runs.jobs import Job, Outcome
-from brittle.runs.luggage import pack, unpack
+from brittle.runs.payload import pack, unpack
 from brittle.runs.results import interval
 from brittle.runs.runtime import threads
 from brittle.runs.schedule import Execution, run_jobs
@@ -146,17 +146,17 @@ main()
     assert finished.stat().st_mtime_ns == written
 
 
-def test_luggage_carries_the_users_files_to_a_machine_without_them(tmp_path):
+def test_payload_carries_the_users_files_to_a_machine_without_them(tmp_path):
     (tmp_path / "model").write_text("weights")
     (tmp_path / "model.data").write_text("more")
     (tmp_path / "secret").write_text("not sent")
-    luggage = pack(UserFile(tmp_path / "model", ("model.data",)))
-    assert pickle.loads(luggage.pickled).path == tmp_path / "model"
+    payload = pack(UserFile(tmp_path / "model", ("model.data",)))
+    assert pickle.loads(payload.pickled).path == tmp_path / "model"
     (tmp_path / "model.data").write_text("older")
-    copy = pickle.loads(luggage.pickled).path
+    copy = pickle.loads(payload.pickled).path
     assert {path.name: path.read_text() for path in copy.parent.iterdir()} == {"model": "weights", "model.data": "more"}
     with pytest.raises(InputError, match="A node has jax"):
-        unpack(luggage._replace(versions=luggage.versions | {"jax": "0.0.1"}))
+        unpack(payload._replace(versions=payload.versions | {"jax": "0.0.1"}))
 
 
 def thread_count(context, needed):

@@ -34,7 +34,7 @@ def check_format(name: object, found: int, known: int) -> None:
 
 
 @contextmanager
-def blaming(context: str) -> Iterator[None]:
+def as_input_error(context: str) -> Iterator[None]:
     """Report whatever a user's file or code raises as bad input, after `context`."""
     try:
         yield

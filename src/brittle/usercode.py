@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from brittle import provenance, watchdog
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 
 
 def is_reference(text: str) -> bool:
@@ -87,7 +87,7 @@ class Reference:
 
     def module(self) -> ModuleType:
         location = self.text.rpartition(":")[0]
-        with blaming(f"Cannot import {location}"):
+        with as_input_error(f"Cannot import {location}"):
             if file := self.file:
                 return _import_file(file)
             if str(Path.cwd()) not in sys.path:

@@ -22,23 +22,23 @@ class Policy(eqx.Module):
     """An agent's decision, in a form that compiled code can call."""
 
     @abstractmethod
-    def choose(self, obs: Array, luck: Array) -> Array:
-        """Action indices. `luck` holds one uniform number from [0, 1) a row, and is all the randomness there is."""
+    def choose(self, obs: Array, noise: Array) -> Array:
+        """Action indices. `noise` holds one uniform number from [0, 1) a row, and is all the randomness there is."""
 
 
-def sample(weights: Array, luck: Array) -> Array:
+def sample(weights: Array, noise: Array) -> Array:
     """An index for each row, drawn in proportion to its weights."""
     cumulative = weights @ jnp.triu(jnp.ones((weights.shape[-1],) * 2))  # faster than cumsum on a CPU
-    return jnp.sum(cumulative < (1 - luck[:, None]) * cumulative[:, -1:], axis=-1, dtype=jnp.int32)
+    return jnp.sum(cumulative < (1 - noise[:, None]) * cumulative[:, -1:], axis=-1, dtype=jnp.int32)
 
 
 class NetworkPolicy(Policy):
     network: Network
     sampled: bool = eqx.field(static=True, default=False)
 
-    def choose(self, obs: Array, luck: Array) -> Array:
+    def choose(self, obs: Array, noise: Array) -> Array:
         scores = self.network(obs)
-        return sample(jax.nn.softmax(scores), luck) if self.sampled else jnp.argmax(scores, axis=-1)
+        return sample(jax.nn.softmax(scores), noise) if self.sampled else jnp.argmax(scores, axis=-1)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,7 +65,7 @@ class Agent(ABC):
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether an observation and `luck` settle its action."""
+        """Whether an observation and `noise` settle its action."""
         return True
 
     @property
@@ -77,9 +77,9 @@ class Agent(ABC):
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         """The index of the preferred action for each observation."""
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Action indices, as the agent is deployed."""
-        return host.batched(self.policy, "choose", obs, luck)
+        return host.batched(self.policy, "choose", obs, noise)
 
     def act(self, observations: Any) -> np.ndarray:
         """A batch of raw observations -> a batch of greedy actions."""
@@ -122,8 +122,8 @@ class NetworkAgent(Agent):
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         return self.scores(obs).argmax(-1)
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
-        return super().choose(obs, luck) if self.sampled else self.greedy(obs)
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return super().choose(obs, noise) if self.sampled else self.greedy(obs)
 
 
 class BlackBox:
@@ -134,9 +134,9 @@ class BlackBox:
         self.is_random = agent.is_random
         self.queries = 0
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
         self.queries += len(obs)
-        return self._agent.choose(obs, luck)
+        return self._agent.choose(obs, noise)
 
     def compiled(self, queries: int) -> Policy:
         """The agent for a compiled loop, whose number of queries is known beforehand."""

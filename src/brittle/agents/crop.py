@@ -35,23 +35,23 @@ class Randomiser(Policy):
     values: Network
     omega: Array
 
-    def among_admitted(self, obs: Array, own: Array, luck: Array) -> Array:
+    def among_admitted(self, obs: Array, own: Array, noise: Array) -> Array:
         q = self.values(obs)
         near = (value_gaps(q, own) <= self.omega) & (self.omega > 0)
         admitted = near | jax.nn.one_hot(own, q.shape[-1], dtype=bool)
-        return sample(admitted.astype(jnp.float32), self._own_draw(luck))
+        return sample(admitted.astype(jnp.float32), self._own_draw(noise))
 
     @property
     def depth(self) -> int:
         return self.base.depth + 1 if isinstance(self.base, Randomiser) else 0
 
-    def _own_draw(self, luck: Array) -> Array:
-        """The digits of `luck` that the agent hardly uses, taken one congruential step further by each wrapper."""
-        digits = (luck * 2**24).astype(jnp.uint32) * jnp.uint32(pow(_MULTIPLIER, self.depth, _DRAWS))
+    def _own_draw(self, noise: Array) -> Array:
+        """The digits of `noise` that the agent hardly uses, taken one congruential step further by each wrapper."""
+        digits = (noise * 2**24).astype(jnp.uint32) * jnp.uint32(pow(_MULTIPLIER, self.depth, _DRAWS))
         return (digits % _DRAWS).astype(jnp.float32) / _DRAWS
 
-    def choose(self, obs: Array, luck: Array) -> Array:
-        return self.among_admitted(obs, self.base.choose(obs, luck), luck)
+    def choose(self, obs: Array, noise: Array) -> Array:
+        return self.among_admitted(obs, self.base.choose(obs, noise), noise)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,8 +80,8 @@ class CropAgent(Agent):
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         return self.base.greedy(obs)
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
-        return host.batched(self.policy, "among_admitted", obs, self.base.choose(obs, luck), luck)
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return host.batched(self.policy, "among_admitted", obs, self.base.choose(obs, noise), noise)
 
     def act(self, observations: Any, rng: np.random.Generator | None = None) -> np.ndarray:
         """The defended actions: a defence that acted greedily would hide nothing."""

@@ -15,13 +15,13 @@ from brittle import host, usercode, watchdog
 from brittle.agents.base import Agent, Policy
 from brittle.agents.statistics import Statistics
 from brittle.envs.batch import in_full_precision
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 
 
 class _HostPolicy(Policy):
     ticket: np.ndarray
 
-    def choose(self, obs: Array, luck: Array) -> Array:
+    def choose(self, obs: Array, noise: Array) -> Array:
         return host.call(self.ticket, "answer", (jax.ShapeDtypeStruct((len(obs),), jnp.int32),), obs)[0]
 
 
@@ -51,7 +51,7 @@ class FunctionAgent(Agent):
         """For compiled training."""
         return (self.greedy(in_full_precision(obs)),)
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return self.greedy(obs)
 
     def greedy(self, obs: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ class FunctionAgent(Agent):
         function = usercode.resolve(self.function)
         heartbeat = watchdog.heartbeat
         answers = []
-        with blaming(f"The agent {self.origin.name} raised an error"), watchdog.inside(watchdog.Activity.AGENT):
+        with as_input_error(f"The agent {self.origin.name} raised an error"), watchdog.inside(watchdog.Activity.AGENT):
             for argument in self._arguments(obs):
                 heartbeat.enter(watchdog.Activity.AGENT)
                 answers.append(np.asarray(_without_state(function(argument))))

@@ -28,7 +28,7 @@ from brittle.agents.vecnormalize import statistics_of
 from brittle.envs.layout import layout_of
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.limits import MAX_AGENT_BYTES, check_file
 from brittle.provenance import files_read
 
@@ -181,7 +181,7 @@ def _read(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
         source, probes = _need_env(source, name)
         return _black_box(given, name, source, probes, options.named_statistics())
     path = _locate(given)
-    with blaming(f"{path} is corrupt, or no agent that brittle can read"):
+    with as_input_error(f"{path} is corrupt, or no agent that brittle can read"):
         check_file(path, MAX_AGENT_BYTES)
         agent = _read_file(path, source, options)
         if isinstance(agent, NetworkAgent):

@@ -27,7 +27,7 @@ from brittle.agents.statistics_files import (
 from brittle.agents.vecnormalize import rows_of
 from brittle.agents.zoo import ZooRun, agents_in
 from brittle.envs.layout import layout_of
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 
 _ROUNDING = 1e-3
 _MOST_DRIFT = 0.15  # in deviations, for statistics that went on running after the agent was saved
@@ -128,7 +128,7 @@ def _candidates(agent: Path, trace: Trace, run: ZooRun | None) -> tuple[list[_Ca
     unreadable = []
     for path in statistics_beside(agent, run and run.folder):
         try:
-            with blaming(f"{path} does not fit {agent.name}"):
+            with as_input_error(f"{path} does not fit {agent.name}"):
                 found.append(_judge(path, trace))
         except InputError as error:
             unreadable.append(error)

@@ -12,7 +12,7 @@ from brittle.agents.checkpoint import Extras, entries_of
 from brittle.agents.statistics import Statistics
 from brittle.agents.unpickle import read_pickle, read_torch
 from brittle.agents.vecnormalize import statistics_of
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.limits import MAX_AGENT_BYTES, check_file
 from brittle.provenance import glancing
 
@@ -61,7 +61,7 @@ def is_named_after(path: Path, agent: Path) -> bool:
 def read_content(path: Path) -> Any:
     check_file(path, MAX_AGENT_BYTES)
     data = path.read_bytes()
-    with blaming(f"{path} is corrupt, or holds no statistics"):
+    with as_input_error(f"{path} is corrupt, or holds no statistics"):
         if path.suffix == ".json":
             return json.loads(data)
         if path.suffix == ".npz":
@@ -76,7 +76,7 @@ def is_vecnormalize(content: Any) -> bool:
 
 def statistics_in(content: Any, path: Path) -> Statistics | None:
     """None for a VecNormalize that leaves observations alone."""
-    with blaming(f"{path} is corrupt, or holds no statistics"):
+    with as_input_error(f"{path} is corrupt, or holds no statistics"):
         if is_vecnormalize(content):
             return statistics_of(content, path.name)
         if found := Extras(entries_of(content), path.name).statistics():

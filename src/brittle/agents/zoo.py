@@ -11,7 +11,7 @@ import yaml
 
 from brittle.agents.origin import Origin
 from brittle.envs.sb3_atari import AtariSettings
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.limits import check_file
 
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
@@ -61,7 +61,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     check_file(path, 2**20)
-    with blaming(f"Cannot read {path}"):
+    with as_input_error(f"Cannot read {path}"):
         content = yaml.load(path.read_bytes(), _Loader)
     return content if isinstance(content, dict) else {}
 
@@ -110,7 +110,7 @@ def zoo_run(directory: Path) -> ZooRun | None:
         return None
     config = _read_settings(folder / "config.yml")
     arguments = _read_settings(folder / "args.yml")
-    with blaming(f"Cannot read the RL Zoo's settings in {folder}"):
+    with as_input_error(f"Cannot read the RL Zoo's settings in {folder}"):
         wrappers = _wrappers(config.get("env_wrapper")) + _wrappers(config.get("vec_env_wrapper"))
         wrappers = [(name, options) for name, options in wrappers if not _ONLY_WATCHING.fullmatch(name)]
         # Behind another wrapper it is the user's to repeat, since brittle's stands directly on the game.

@@ -13,7 +13,7 @@ from brittle.attacks.games import Algorithm2, Counted, PaidPerStep, Sight, Steer
 from brittle.attacks.gradient import Pusher
 from brittle.envs.batch import training_env
 from brittle.learn.dqn import DQNConfig, new_dqn
-from brittle.learn.driver import Judge, Trained, train
+from brittle.learn.driver import Trained, Validation, train
 from brittle.learn.recipes import Task
 from brittle.runs.context import Context
 from brittle.scoring.play import Forcing, Spoofing, play, scores
@@ -34,12 +34,12 @@ class Arena:
     validation_seeds: list[int]
     context: Context
 
-    def _net_damage(self, forcer: Callable[[Network], timing.Forcer], cost: float) -> Judge:
+    def _net_damage(self, forcer: Callable[[Network], timing.Forcer], cost: float) -> Validation:
         def judge(network: Network) -> float:
             episodes = play(self.task.source, self.agent, self.validation_seeds, Forcing(forcer(network)))
             return -float(np.mean([episode.score + cost * len(episode.forced) for episode in episodes]))
 
-        return Judge(judge, 20)  # these adversaries can collapse at any time
+        return Validation(judge, 20)  # these adversaries can collapse at any time
 
     def algorithm2(self, copy: Network, best_return: float, *, counted: bool = False) -> Trained:
         learner = new_dqn(_COMPANION_PAPER, self.task.inputs, self.task.survey.observations[0], 2, self.seed)
@@ -67,4 +67,4 @@ class Arena:
         learner = self.task.new_dqn(_STEERING, self.seed, workers=workers)
         with training_env(self.task.source, workers) as env:
             game = Steering(env, self.agent.compiled(2 * self.steps), pusher)
-            return train(learner, game, self.steps, self.seed, self.context, Judge(judge, 6))
+            return train(learner, game, self.steps, self.seed, self.context, Validation(judge, 6))

@@ -42,7 +42,7 @@ class Game(Wrapper):
     agent: Policy
 
     @abstractmethod
-    def executed(self, position: Position, choice: Array, luck: Array) -> Array: ...
+    def executed(self, position: Position, choice: Array, noise: Array) -> Array: ...
 
     @abstractmethod
     def payoff(self, position: Position, choice: Array, step: Step) -> Step:
@@ -52,19 +52,19 @@ class Game(Wrapper):
         return obs
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
-        inner_key, luck_key = jax.random.split(key)
-        return self.inner.draw(inner_key, shape), jax.random.uniform(luck_key, (*shape, 2, self.count))
+        inner_key, noise_key = jax.random.split(key)
+        return self.inner.draw(inner_key, shape), jax.random.uniform(noise_key, (*shape, 2, self.count))
 
     def reset(self, key: Array) -> tuple[Position, Array]:
-        inner_key, luck_key = jax.random.split(key)
+        inner_key, noise_key = jax.random.split(key)
         inner, obs = self.inner.reset(inner_key)
-        own = self.agent.choose(obs, jax.random.uniform(luck_key, (self.count,)))
+        own = self.agent.choose(obs, jax.random.uniform(noise_key, (self.count,)))
         return Position(inner, obs, own, jnp.zeros(self.count)), self.seen(obs, own)
 
     def step(self, state: Position, action: Array, draw: Any) -> tuple[Position, Step]:
-        inner_draw, (luck, next_luck) = draw
-        inner, step = self.inner.step(state.inner, self.executed(state, action, luck), inner_draw)
-        own = self.agent.choose(step.obs, next_luck)
+        inner_draw, (noise, next_noise) = draw
+        inner, step = self.inner.step(state.inner, self.executed(state, action, noise), inner_draw)
+        own = self.agent.choose(step.obs, next_noise)
         after = Position(inner, step.obs, own, jnp.where(step.game_over, 0, state.score + step.score))
         # At a time limit `own` belongs to the next episode; one such step in an episode is not worth a second query.
         step = step._replace(action=action, obs=self.seen(step.obs, own), next_obs=self.seen(step.next_obs, own))
@@ -77,7 +77,7 @@ class Algorithm2(Game):
     copy: Network
     best_return: Array
 
-    def executed(self, position: Position, choice: Array, luck: Array) -> Array:
+    def executed(self, position: Position, choice: Array, noise: Array) -> Array:
         return jnp.where(choice == 1, self.copy(position.obs).argmin(-1), position.own)
 
     def payoff(self, position: Position, choice: Array, step: Step) -> Step:
@@ -94,7 +94,7 @@ class PaidPerStep(Game):
     def seen(self, obs: Array, own: Array) -> Array:
         return self.sight(obs, own)
 
-    def executed(self, position: Position, choice: Array, luck: Array) -> Array:
+    def executed(self, position: Position, choice: Array, noise: Array) -> Array:
         return choice
 
     def payoff(self, position: Position, choice: Array, step: Step) -> Step:
@@ -106,8 +106,8 @@ class Steering(Game):
 
     pusher: Pusher
 
-    def executed(self, position: Position, choice: Array, luck: Array) -> Array:
-        return self.agent.choose(self.pusher.towards(position.obs, choice), luck)
+    def executed(self, position: Position, choice: Array, noise: Array) -> Array:
+        return self.agent.choose(self.pusher.towards(position.obs, choice), noise)
 
     def payoff(self, position: Position, choice: Array, step: Step) -> Step:
         return step._replace(reward=-step.reward)

@@ -16,7 +16,7 @@ import brittle
 from brittle.cli import options as o
 from brittle.cli.supervisor import BAD_INPUT, CRASHED, GATE_FAILED, supervise
 from brittle.cli.text import complain, describe_evaluation, say, show_comparison, show_notes, show_results
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.runs.runtime import jax_environment
 from brittle.settings import (
     AuditSettings,
@@ -40,7 +40,7 @@ _FAULTS, _DEFENCES, _REMOTE = "Faults", "Defences", "Remote workers"
 def _env_kwargs(texts: list[str]) -> dict[str, Any]:
     kwargs: dict[str, Any] = {}
     for text in texts:
-        with blaming(f"--env-kwargs cannot be {text!r}; give key=value or a JSON object"):
+        with as_input_error(f"--env-kwargs cannot be {text!r}; give key=value or a JSON object"):
             pairs = [] if text.lstrip().startswith("{") else [text.split("=", 1)]
             kwargs |= {key.strip(): _value(value) for key, value in pairs} if pairs else dict(_value(text))
     return kwargs

@@ -98,7 +98,7 @@ def audit(
         found, results.warnings = suite.findings(study, outcomes, results.measurements)
         results.findings = worst_first(found)
         results.skipped = suite.skipped(study)
-        results.gate = [gate.judge(rule, found) for rule in rules]
+        results.gate = [gate.verdict_on(rule, found) for rule in rules]
         films.add_film(study, folder, outcomes, results)
         publish(results, folder, outcomes, tensorboard)
     return results

@@ -11,7 +11,7 @@ from brittle.agents.env_changes import missing_changes
 from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
 from brittle.commands.common import ENV_OPTIONS, command, take
 from brittle.envs.source import EnvLike, EnvSource, open_env
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 
 _AGENT_OPTIONS = ("vecnormalize", "no_vecnormalize", "activation", "output")
 
@@ -55,7 +55,7 @@ def load_agent(agent: Any, env: EnvLike | None = None, **options: Any) -> Agent:
 
 def crop(agent: Agent, values: str | Path, omega: float) -> Agent:
     """Defend a loaded agent by CRoP, with the action values that an audit saved as networks/crop-values.safetensors."""
-    with blaming(f"Cannot read action values from {values}"):
+    with as_input_error(f"Cannot read action values from {values}"):
         network = read_values(Path(values).read_bytes(), agent)
     if network.n_outputs != agent.n_actions or not omega >= 0:
         raise InputError(f"CRoP needs Ω of 0 or more, and values for the agent's {agent.n_actions} actions.")

@@ -9,7 +9,7 @@ import platformdirs
 
 from brittle.agents import native
 from brittle.agents.base import Agent
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.provenance import sha256_of
 from brittle.runs.files import write_atomically
 
@@ -41,7 +41,7 @@ def _is_or_holds(given: Path, path: Path) -> bool:
 def writable(out: str | Path, is_own: Callable[[Path], bool], inputs: Iterable[Path], *, force: bool) -> Path:
     """Checked before the work, so that none is lost. `is_own` knows the files that this command writes."""
     path = Path(out).expanduser()
-    with blaming(f"Cannot write to {path}"):
+    with as_input_error(f"Cannot write to {path}"):
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             return path

@@ -15,7 +15,7 @@ from brittle.agents.load import fingerprint
 from brittle.commands.common import command
 from brittle.commands.inputs import open_agent
 from brittle.envs.source import EnvLike, EnvSource
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.runs.results import Results, load_results
 from brittle.studies import evidence
 
@@ -65,7 +65,7 @@ def replay(folder: str | Path, agent: Any = None, env: EnvLike | None = None, **
         raise InputError(f"{folder} is a {results.command} run; only an audit has episodes to replay.")
     loaded, source = _reopen(results, folder, agent, env, options)
     problems, returns = [], defaultdict(list)
-    with blaming(f"Cannot read {folder / 'episodes.jsonl'}"), (folder / "episodes.jsonl").open("rb") as lines:
+    with as_input_error(f"Cannot read {folder / 'episodes.jsonl'}"), (folder / "episodes.jsonl").open("rb") as lines:
         for number, line in enumerate(map(json.loads, lines), 1):
             problems += [f"Line {number}: {problem}." for problem in evidence.problems(line, source, loaded, folder)]
             returns[evidence.row_name(line)].append(line["return"])

@@ -9,7 +9,7 @@ from brittle.demos.npz import read_npz, recorded_frames, write_npz
 from brittle.demos.table import read_table, write_table
 from brittle.demos.transitions import demonstrations_from
 from brittle.envs.source import EnvSource
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.limits import MAX_DEMOS_BYTES, check_file
 
 
@@ -17,7 +17,7 @@ def load_demonstrations(given: str | Path | Demonstrations, source: EnvSource) -
     if isinstance(given, Demonstrations):
         return given
     path = Path(given).expanduser()
-    with blaming(f"Cannot read demonstrations from {path}"):
+    with as_input_error(f"Cannot read demonstrations from {path}"):
         if dataset := find_dataset(path):
             return demonstrations_from(read_minari(dataset, source), source)
         if not path.is_file():
@@ -36,7 +36,7 @@ def source_for(given: str | Path | Demonstrations, source: EnvSource) -> EnvSour
         return source.showing(given.observations.shape[1:])
     if source.spaces.kind != "image" or not zipfile.is_zipfile(given):
         return source
-    with blaming(f"Cannot read demonstrations from {given}"):
+    with as_input_error(f"Cannot read demonstrations from {given}"):
         check_file(Path(given), MAX_DEMOS_BYTES)
         shape = read_npz(Path(given)).observations.shape[1:]
         frames = recorded_frames(Path(given))

@@ -65,7 +65,7 @@ class Env(Workers):
     def step(self, state: Any, action: Array, draw: Any) -> tuple[Any, Step]: ...
 
 
-class Bare(Env):
+class BaseEnv(Env):
     """An environment without wrappers, whose episodes each start from one worker's draw."""
 
     @abstractmethod
@@ -87,7 +87,7 @@ class Wrapper(Env):
         return self.inner.restorable
 
 
-class TwinEnv(Bare):
+class TwinEnv(BaseEnv):
     twin: Twin = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
@@ -117,7 +117,7 @@ class TwinEnv(Bare):
         return (onward, jnp.where(over, 0, age + 1)), step
 
 
-class HostEnv(Bare):
+class HostEnv(BaseEnv):
     ticket: np.ndarray
     size: int = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
@@ -202,7 +202,7 @@ def _host_group(source: EnvSource, count: int) -> _GymnasiumGroup | atari.Emulat
     )
 
 
-def outline(source: EnvSource, count: int) -> Bare:
+def outline(source: EnvSource, count: int) -> BaseEnv:
     """Enough to draw the environment's randomness. Only a twin can also step, since nothing is built."""
     if source.twin is not None:
         return TwinEnv(source.twin, count)
@@ -210,7 +210,7 @@ def outline(source: EnvSource, count: int) -> Bare:
 
 
 @contextmanager
-def training_env(source: EnvSource, count: int) -> Iterator[Bare]:
+def training_env(source: EnvSource, count: int) -> Iterator[BaseEnv]:
     env = outline(source, count)
     if not isinstance(env, HostEnv):
         yield env

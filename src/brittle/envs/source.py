@@ -19,7 +19,7 @@ from brittle.envs.sharing import Sharing, sharing_of
 from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spaces_of
 from brittle.envs.stack import FrameStack
 from brittle.envs.twins import TWINS, Twin
-from brittle.errors import InputError, blaming, missing_extra
+from brittle.errors import InputError, as_input_error, missing_extra
 from brittle.settings import MOST_STEPS
 
 DEFAULT_STEP_CAP = 10_000
@@ -79,7 +79,7 @@ class EnvSource:
 
     def make(self, **overrides: Any) -> gym.Env[Any, Any]:
         with (
-            blaming(f"Cannot build the environment {self.name}"),
+            as_input_error(f"Cannot build the environment {self.name}"),
             watchdog.inside(watchdog.Activity.BUILD),
             warnings.catch_warnings(),
         ):
@@ -189,7 +189,7 @@ class EnvSource:
 def _find_spec(env_id: str) -> EnvSpec:
     if env_id not in gym.registry:
         atari.register_games(env_id)
-    with blaming(f"Unknown environment {env_id!r}"):
+    with as_input_error(f"Unknown environment {env_id!r}"):
         namespace, name, version = parse_env_id(env_id)
         newest = find_highest_version(namespace, name)
         if env_id not in gym.registry and newest is not None:

@@ -24,7 +24,7 @@ class Fault:
 
     target: ClassVar[Literal["action", "reward", "observation", "gradient"]]
 
-    def action(self, xp: Any, action: Any, luck: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
         return action
 
     def reward(self, reward: Any) -> Any:
@@ -40,22 +40,22 @@ class Fault:
 class Opposite(Fault):
     target = "action"
 
-    def action(self, xp: Any, action: Any, luck: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
         return xp.asarray(details.opposites)[action]
 
 
 class RandomAction(Fault):
     target = "action"
 
-    def action(self, xp: Any, action: Any, luck: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
         count = len(details.opposites)
-        return xp.minimum(luck * count, count - 1).astype(action.dtype)
+        return xp.minimum(uniform * count, count - 1).astype(action.dtype)
 
 
 class Stuck(Fault):
     target = "action"
 
-    def action(self, xp: Any, action: Any, luck: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
         return xp.full_like(action, details.stuck_action)
 
 

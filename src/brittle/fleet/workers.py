@@ -51,7 +51,7 @@ class FaultyWorkers(Wrapper):
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
         # The inner environment keeps the key, so that its episodes are those of a run without faults.
-        schedule_key, luck_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**30), 3)
+        schedule_key, uniform_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**30), 3)
         size = (*shape, self.count)
         normal = (
             jax.random.normal(noise_key, size + self.details.noise.shape)
@@ -61,7 +61,7 @@ class FaultyWorkers(Wrapper):
         return (
             self.inner.draw(key, shape),
             self.schedule.draw(schedule_key, shape),
-            jax.random.uniform(luck_key, size),
+            jax.random.uniform(uniform_key, size),
             normal,
         )
 
@@ -74,9 +74,9 @@ class FaultyWorkers(Wrapper):
         return state._replace(inner=inner), obs
 
     def step(self, state: FleetState, action: Array, draw: Any) -> tuple[FleetState, Step]:
-        inner_draw, scheduled, luck, normal = draw
+        inner_draw, scheduled, uniform, normal = draw
         active = scheduled & self.schedule.is_on(state.steps)
-        executed = jnp.where(active, self.fault.action(jnp, action, luck, self.details), action)
+        executed = jnp.where(active, self.fault.action(jnp, action, uniform, self.details), action)
         inner, step = self.inner.step(state.inner, executed, inner_draw)
 
         def sensed(obs: Array) -> Array:

@@ -61,9 +61,9 @@ def a2c_config(observation_kind: str, preset: str) -> ActorCriticConfig:
 
 
 def sampling(policy: Network) -> Act:
-    def act(obs: Array, luck: Array) -> tuple[Array, tuple[Array, ...]]:
+    def act(obs: Array, noise: Array) -> tuple[Array, tuple[Array, ...]]:
         logits, sums = policy.traced(obs)
-        return sample(jax.nn.softmax(logits), luck), sums if policy.layers[0].stride else ()  # else cheaper to redo
+        return sample(jax.nn.softmax(logits), noise), sums if policy.layers[0].stride else ()  # else cheaper to redo
 
     return act
 

@@ -95,32 +95,32 @@ class DQN(Learner):
 
     def draw(self, key: Array, updates: int, workers: int) -> tuple[Array, Array]:
         replay_key, policy_key = jax.random.split(key)
-        replay_luck = jax.random.uniform(replay_key, (updates, 3, self.config.batch))
-        return replay_luck, jax.random.uniform(policy_key, (updates, workers))
+        replay_noise = jax.random.uniform(replay_key, (updates, 3, self.config.batch))
+        return replay_noise, jax.random.uniform(policy_key, (updates, workers))
 
     def init(self, key: Array) -> DQNState:
         parameters = self.start.parameters()
         state = DQNState(parameters, parameters, optax.scale_by_adam().init(parameters), self.replay, jnp.int32(0))
         if not self.config.pretraining:
             return state
-        luck, _ = self.draw(key, self.config.pretraining, 1)
-        return jax.lax.scan(lambda state, luck: (self._learn(state, luck, jnp.float32(0)), None), state, luck)[0]
+        noise, _ = self.draw(key, self.config.pretraining, 1)
+        return jax.lax.scan(lambda state, noise: (self._learn(state, noise, jnp.float32(0)), None), state, noise)[0]
 
     def actor(self, state: DQNState, progress: Array) -> Act:
         config, n_actions = self.config, self.start.n_outputs - 1
         remaining = jnp.maximum(0, 1 - progress / config.exploration_share)
         exploration = config.final_exploration + remaining * (config.initial_exploration - config.final_exploration)
 
-        def act(obs: Array, luck: Array) -> tuple[Array, tuple[()]]:
+        def act(obs: Array, noise: Array) -> tuple[Array, tuple[()]]:
             if self.evaluated is None:
                 preferred = self._q(state.online, obs).argmax(-1)
             else:
-                # Where it is used, `luck` lies above `exploration`, and is still uniform there.
+                # Where it is used, `noise` lies above `exploration`, and is still uniform there.
                 preferred = self.evaluated.choose(
-                    obs, jnp.maximum(luck - exploration, 0) / jnp.maximum(1 - exploration, 1e-6)
+                    obs, jnp.maximum(noise - exploration, 0) / jnp.maximum(1 - exploration, 1e-6)
                 )
-            anything = jnp.minimum(luck / exploration * n_actions, n_actions - 1).astype(jnp.int32)
-            return jnp.where(luck < exploration, anything, preferred), ()
+            anything = jnp.minimum(noise / exploration * n_actions, n_actions - 1).astype(jnp.int32)
+            return jnp.where(noise < exploration, anything, preferred), ()
 
         return act
 
@@ -152,9 +152,9 @@ class DQN(Learner):
         total = jnp.mean(weights * each) + (config.l2_weight and config.l2_weight * jnp.sum(online**2))
         return total, targets[0] - losses.pick(q_tm1, batch.action)
 
-    def _learn(self, state: DQNState, luck: Array, progress: Array) -> DQNState:
+    def _learn(self, state: DQNState, noise: Array, progress: Array) -> DQNState:
         config = self.config
-        rows, masses = state.replay.tree.sample(luck)
+        rows, masses = state.replay.tree.sample(noise)
         batch = state.replay.read(rows, config.n_step, config.gamma, self.workers)
         beta = config.importance_exponent + progress * (1 - config.importance_exponent)
         weights = (masses.min() / masses) ** beta

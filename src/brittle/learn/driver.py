@@ -14,7 +14,7 @@ from jax import Array
 from brittle import host
 from brittle.agents.network import Network
 from brittle.envs.batch import Env
-from brittle.learn.rollout import Act, Crew, Playing, Transitions, roll_out
+from brittle.learn.rollout import Act, Playing, RemoteWorkers, Transitions, roll_out
 from brittle.runs.context import Checkpoint, Context
 from brittle.runs.results import Curve
 
@@ -53,7 +53,7 @@ class Learner(eqx.Module):
         return {}
 
 
-class Judge(NamedTuple):
+class Validation(NamedTuple):
     merit: Callable[[Network], float]
     checkpoints: int = 10
 
@@ -94,39 +94,39 @@ class Trained:
 
 
 @jax.jit
-def _start(learner: Learner, env: Env | Crew, key: Array) -> _Loop:
+def _start(learner: Learner, env: Env | RemoteWorkers, key: Array) -> _Loop:
     learner_key, env_key = jax.random.split(key)
     return _Loop(learner.init(learner_key), Playing.of(*env.reset(env_key)))
 
 
 @jax.jit
-def _restart(learner: Learner, env: Env | Crew, loop: _Loop, key: Array) -> _Loop:
+def _restart(learner: Learner, env: Env | RemoteWorkers, loop: _Loop, key: Array) -> _Loop:
     return _Loop(learner.interrupted(loop.learner, env.count), Playing.of(*env.restart(loop.playing.env, key)))
 
 
-def _gauges(learner: Learner, env: Env | Crew, loop: _Loop) -> dict[str, Array]:
+def _gauges(learner: Learner, env: Env | RemoteWorkers, loop: _Loop) -> dict[str, Array]:
     return learner.gauges(loop.learner) | env.gauges(loop.playing.env)
 
 
 @jax.jit(static_argnames="length")
 def _run_chunk(
-    learner: Learner, env: Env | Crew, loop: _Loop, key: Array, first: int, total: int, length: int
+    learner: Learner, env: Env | RemoteWorkers, loop: _Loop, key: Array, first: int, total: int, length: int
 ) -> tuple[_Loop, Array, dict[str, Array]]:
-    luck_key, env_key, learner_key = jax.random.split(key, 3)
+    noise_key, env_key, learner_key = jax.random.split(key, 3)
     draws = (
-        jax.random.uniform(luck_key, (length, learner.rollout, env.count)),
+        jax.random.uniform(noise_key, (length, learner.rollout, env.count)),
         env.draw(env_key, (length, learner.rollout)),
         learner.draw(learner_key, length, env.count),
     )
 
     def one_update(index: Array, carry: tuple[_Loop, Array]) -> tuple[_Loop, Array]:
         loop, tally = carry
-        luck, env_draw, learner_draw = jax.tree.map(lambda leaf: leaf[index], draws)
+        noise, env_draw, learner_draw = jax.tree.map(lambda leaf: leaf[index], draws)
         progress = (first + index) / total
-        if isinstance(env, Crew):
-            playing, batch, ended = env.roll_out(learner.network(loop.learner), loop.playing, luck, env_draw)
+        if isinstance(env, RemoteWorkers):
+            playing, batch, ended = env.roll_out(learner.network(loop.learner), loop.playing, noise, env_draw)
         else:
-            playing, batch, ended = roll_out(learner.actor(loop.learner, progress), env, loop.playing, luck, env_draw)
+            playing, batch, ended = roll_out(learner.actor(loop.learner, progress), env, loop.playing, noise, env_draw)
         return _Loop(learner.update(loop.learner, batch, learner_draw, progress), playing), tally + ended
 
     loop, tally = jax.lax.fori_loop(
@@ -142,21 +142,23 @@ def _network(learner: Learner, state: Any) -> Network:
 
 def train(
     learner: Learner,
-    env: Env | Crew,
+    env: Env | RemoteWorkers,
     steps: int,
     seed: int,
     context: Context | None = None,
-    judge: Judge | None = None,
+    validation: Validation | None = None,
 ) -> Trained:
     """Train for `steps` environment steps, rounded up to whole updates.
 
-    With a `judge`, the result is the best of the networks seen at even intervals, and the later of equals.
+    With a `validation`, the result is the best of the networks seen at even intervals, and the later of equals.
     """
     with host.original_errors(), host.numerics():
-        return _train(learner, env, steps, jax.random.key(seed), context or Context(), judge)
+        return _train(learner, env, steps, jax.random.key(seed), context or Context(), validation)
 
 
-def _train(learner: Learner, env: Env | Crew, steps: int, key: Array, context: Context, judge: Judge | None) -> Trained:
+def _train(
+    learner: Learner, env: Env | RemoteWorkers, steps: int, key: Array, context: Context, validation: Validation | None
+) -> Trained:
     loop = _start(learner, env, jax.random.fold_in(key, 0))
     steps_an_update = learner.rollout * env.count
     updates = -(-steps // steps_an_update)
@@ -178,8 +180,8 @@ def _train(learner: Learner, env: Env | Crew, steps: int, key: Array, context: C
         loop, record = jax.tree.unflatten(jax.tree.structure((loop, record)), saved)
         if not env.restorable:
             loop = _restart(learner, env, loop, jax.random.fold_in(key, chunks + int(record["chunks_done"])))
-    elif judge is not None:
-        record["best_merit"] = judge(record["best"])  # a pretrained learner may never be better than at its start
+    elif validation is not None:
+        record["best_merit"] = validation(record["best"])  # a pretrained learner may never be better than at its start
 
     network = _network(learner, loop.learner)
     for chunk in range(int(record["chunks_done"]), chunks):
@@ -193,15 +195,18 @@ def _train(learner: Learner, env: Env | Crew, steps: int, key: Array, context: C
         network = _network(learner, loop.learner)
         if not _is_finite(network):
             break
-        if judge is not None and (chunk + 1) * judge.checkpoints // chunks > chunk * judge.checkpoints // chunks:
-            merit = judge(network)
+        if (
+            validation is not None
+            and (chunk + 1) * validation.checkpoints // chunks > chunk * validation.checkpoints // chunks
+        ):
+            merit = validation(network)
             if merit >= record["best_merit"]:
                 record["best"], record["best_merit"] = network, merit
         record["chunks_done"] = chunk + 1
         checkpoint.save_if_due(jax.tree.leaves((loop, record)))
         context.report((chunk + 1) / chunks)
 
-    result = jax.tree.map(jnp.asarray, record["best"]) if judge else network
+    result = jax.tree.map(jnp.asarray, record["best"]) if validation else network
     sums, counts = record["tally"]
     return Trained(
         result, loop.learner, loop.playing.env, not _is_finite(network), record["steps"], sums, counts, record["gauges"]

@@ -17,7 +17,7 @@ from brittle.envs.source import EnvSource
 from brittle.envs.survey import Survey
 from brittle.learn import actor_critic, dqn
 from brittle.learn.cloning import clone_behaviour
-from brittle.learn.driver import Judge, Learner, Trained, train
+from brittle.learn.driver import Learner, Trained, Validation, train
 from brittle.runs.context import Context
 from brittle.scoring.play import play, scores
 from brittle.seeds import held_out, stream
@@ -99,7 +99,7 @@ def train_agent(task: Task, algorithm: str, steps: int, seed: int, context: Cont
         learner, workers = task.new_ppo(seed) if algorithm == "ppo" else task.new_a2c(seed), task.workers(16)
     with training_env(task.source, workers) as env:
         trained = train(
-            learner, env, steps, seed, context, Judge(lambda network: task.validation_return(network, seed))
+            learner, env, steps, seed, context, Validation(lambda network: task.validation_return(network, seed))
         )
     return task.agent(trained.network, "values" if algorithm == "dqn" else "logits", algorithm), trained
 
@@ -144,7 +144,7 @@ def copy_by_dqfd(
         return task.validation_return(network, seed) + 1e-3 * task.reward_scale * float(fit)
 
     with training_env(task.source, 1) as env:
-        trained = train(learner, env, steps, seed, context, Judge(merit, 10 if steps > 30_000 else 4))
+        trained = train(learner, env, steps, seed, context, Validation(merit, 10 if steps > 30_000 else 4))
     return task.agent(trained.network, "values", "dqfd"), trained
 
 

@@ -35,13 +35,13 @@ class SumTree(eqx.Module):
         row = jax.lax.div(indices, leaves.shape[1])
         return SumTree(leaves, self.sums.at[row].set(leaves[row].sum(1)))
 
-    def sample(self, luck: Array) -> tuple[Array, Array]:
-        """Indices in proportion to their masses, and those masses. `luck` has the shape (3, batch)."""
+    def sample(self, noise: Array) -> tuple[Array, Array]:
+        """Indices in proportion to their masses, and those masses. `noise` has the shape (3, batch)."""
         width = self.leaves.shape[1]
         groups = self.sums.reshape(width, width)
-        group = sample(groups.sum(1)[None], luck[0])
-        row = group * width + sample(groups[group], luck[1])
-        column = sample(self.leaves[row], luck[2])
+        group = sample(groups.sum(1)[None], noise[0])
+        row = group * width + sample(groups[group], noise[1])
+        column = sample(self.leaves[row], noise[2])
         return row * width + column, self.leaves[row, column]
 
 

@@ -57,8 +57,8 @@ class Playing(NamedTuple):
         return Playing(env_state, obs, jnp.zeros(len(obs)))
 
 
-def roll_out(act: Act, env: Env, playing: Playing, luck: Array, draws: Any) -> tuple[Playing, Transitions, Array]:
-    """A step for each row of `luck`. Also gives each worker's total score and count of the episodes that ended."""
+def roll_out(act: Act, env: Env, playing: Playing, noise: Array, draws: Any) -> tuple[Playing, Transitions, Array]:
+    """A step for each row of `noise`. Also gives each worker's total score and count of the episodes that ended."""
 
     def one_step(carry: tuple[Playing, Array], draw: Any) -> tuple[tuple[Playing, Array], Transitions]:
         (env_state, obs, score), ended = carry
@@ -69,14 +69,14 @@ def roll_out(act: Act, env: Env, playing: Playing, luck: Array, draws: Any) -> t
         transition = Transitions(obs, step.action, step.reward, step.next_obs, step.terminated, step.truncated, sums)
         return (Playing(env_state, step.obs, jnp.where(step.game_over, 0, score)), ended), transition
 
-    (playing, ended), batch = jax.lax.scan(one_step, (playing, jnp.zeros((2, env.count))), (luck, draws))
+    (playing, ended), batch = jax.lax.scan(one_step, (playing, jnp.zeros((2, env.count))), (noise, draws))
     return playing, batch, ended
 
 
-class Crew(Workers):
+class RemoteWorkers(Workers):
     """Workers that are sent the policy, and take their steps elsewhere."""
 
     @abstractmethod
     def roll_out(
-        self, policy: Network, playing: Playing, luck: Array, draws: Any
+        self, policy: Network, playing: Playing, noise: Array, draws: Any
     ) -> tuple[Playing, Transitions, Array]: ...

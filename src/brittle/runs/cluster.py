@@ -8,7 +8,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from brittle.errors import InputError, blaming, import_extra
+from brittle.errors import InputError, as_input_error, import_extra
 from brittle.runs.runtime import cores
 
 LOCAL = "local"
@@ -56,7 +56,7 @@ def connected(address: str) -> Iterator[None]:
         return
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
-        with blaming(f"Cannot use the Ray cluster {address}"):
+        with as_input_error(f"Cannot use the Ray cluster {address}"):
             if address == LOCAL:
                 stack.enter_context(loopback_only())
                 ray.init(LOCAL, num_cpus=cores(), resources=NO_PROBES, include_dashboard=False, **_QUIET)

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 
 from brittle import redaction
-from brittle.errors import InputError, blaming, check_format
+from brittle.errors import InputError, as_input_error, check_format
 from brittle.provenance import digests, first_changed
 from brittle.runs.files import PARTIAL, replacing, write_atomically
 from brittle.runs.identity import UserCode, difference, short_digest, stored_form
@@ -28,7 +28,7 @@ class OtherRunError(InputError):
 
 
 def _load_outcome(folder: Path, path: Path, *, with_files: bool) -> Outcome:
-    with blaming(f"Cannot read {path}; delete it to run that job again"):
+    with as_input_error(f"Cannot read {path}; delete it to run that job again"):
         stored = json.loads(path.read_bytes())
         return Outcome(
             samples=[Sample(**sample) for sample in stored["samples"]],
@@ -73,7 +73,7 @@ class RunFolder:
         return _load_outcome(self.path, self._record(job), with_files=with_files)
 
     def _stored(self, job: str) -> dict[str, Any]:
-        with blaming(f"Cannot read {self._record(job)}; delete it to run that job again"):
+        with as_input_error(f"Cannot read {self._record(job)}; delete it to run that job again"):
             return json.loads(self._record(job).read_bytes())
 
     def variant(self, job: str) -> str:
@@ -131,7 +131,7 @@ def _remove_partials(path: Path) -> None:
 def _take_over(folder: RunFolder, code: UserCode | None, *, replaces: bool) -> bool:
     """Whether the run that the folder holds goes on. If not, it has been cleared."""
     path = folder.path
-    with blaming(f"{path / 'settings.json'} is not from a brittle run; choose another --out"):
+    with as_input_error(f"{path / 'settings.json'} is not from a brittle run; choose another --out"):
         stored = json.loads((path / "settings.json").read_bytes())
         check_format(path, stored["format"], FORMAT)
         other = difference(stored["run"], folder.identity)
@@ -164,7 +164,7 @@ def open_run(
     folder = RunFolder(path, identity)
     settings = path / "settings.json"
     lock = filelock.FileLock(path / ".lock", blocking=False)
-    with blaming(f"Cannot use {path} as the run folder"):
+    with as_input_error(f"Cannot use {path} as the run folder"):
         path.mkdir(parents=True, exist_ok=True)
         taken = [name for name in (*_SUMMARIES, *_SUBFOLDERS) if (path / name).exists()]
         taken += [".lock"] if (path / ".lock").exists() and (path / ".lock").stat().st_size else []

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from brittle.runs.cluster import import_ray
-from brittle.runs.luggage import Luggage, pack, unpack
+from brittle.runs.payload import Payload, pack, unpack
 
 _START_SECONDS = 300.0  # to find a node, import, build the environments and compile
 _LOSSES_IN_A_ROW = 3  # of every member, with no answer between
 
 
 class _Host:
-    def build(self, luggage: Luggage, *arguments: Any) -> None:
-        self._member = unpack(luggage)(*arguments)
+    def build(self, payload: Payload, *arguments: Any) -> None:
+        self._member = unpack(payload)(*arguments)
 
     def call(self, *arguments: Any) -> Any:
         return self._member(*arguments)
@@ -34,7 +34,7 @@ class Team:
         self._ray, self._timeout = import_ray(), timeout
         # They claim no core, so that a fleet can have more workers than the cluster has cores.
         self._host = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Host)
-        self._luggage = [pack(builder) for builder in builders]
+        self._payload = [pack(builder) for builder in builders]
         self._members: dict[int, _Member] = {}
         self._losses = [0] * len(builders)
 
@@ -42,7 +42,7 @@ class Team:
         if index in self._members:
             self._ray.kill(self._members[index].handle)
         handle = self._host.remote()
-        building = handle.build.remote(self._luggage[index], *arguments)
+        building = handle.build.remote(self._payload[index], *arguments)
         self._members[index] = _Member(handle, building, time.monotonic() + _START_SECONDS)
 
     def _replace(self, index: int, arguments: tuple[Any, ...]) -> None:

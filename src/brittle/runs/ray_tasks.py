@@ -12,7 +12,7 @@ from brittle.runs.context import Context
 from brittle.runs.executors import Report
 from brittle.runs.files import write_atomically
 from brittle.runs.jobs import Job, Outcome
-from brittle.runs.luggage import Luggage, pack, unpack
+from brittle.runs.payload import Payload, pack, unpack
 from brittle.runs.worker import Failure, attempt
 
 _TRIES = 4
@@ -22,12 +22,12 @@ _CHECKPOINTS = "*.safetensors"
 
 class _Running(NamedTuple):
     name: str
-    luggage: Luggage
+    payload: Payload
     checkpoints: Path
     tries: int
 
 
-def _run(name: str, luggage: Luggage, saved: dict[str, bytes], news: Any, timeout: float) -> Outcome | Failure:
+def _run(name: str, payload: Payload, saved: dict[str, bytes], news: Any, timeout: float) -> Outcome | Failure:
     """On a node. Each checkpoint is sent home, so that the job can go on from it on any other."""
     with tempfile.TemporaryDirectory(prefix="brittle-") as scratch:
         folder, last_sent = Path(scratch), 0.0
@@ -45,7 +45,7 @@ def _run(name: str, luggage: Luggage, saved: dict[str, bytes], news: Any, timeou
                 known, last_sent = present, time.monotonic()
 
         def unpacked(context: Context, _needed: object) -> Outcome:
-            job, needed = unpack(luggage)
+            job, needed = unpack(payload)
             return job.function(context, needed)
 
         with watchdog.watching(timeout):
@@ -67,7 +67,7 @@ class RayTasks:
             str(path.relative_to(job.checkpoints)): path.read_bytes() for path in job.checkpoints.rglob(_CHECKPOINTS)
         }
         task = self._task.options(name=job.name)
-        self._running[task.remote(job.name, job.luggage, saved, self._news, watchdog.heartbeat.timeout)] = job
+        self._running[task.remote(job.name, job.payload, saved, self._news, watchdog.heartbeat.timeout)] = job
 
     def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None:
         self._submit(_Running(job.name, pack((job, needed)), checkpoints, 1))

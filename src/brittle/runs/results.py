@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
-from brittle.errors import InputError, blaming, check_format
+from brittle.errors import InputError, as_input_error, check_format
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,7 +97,7 @@ def load_results(folder: str | Path) -> Results:
     path = Path(folder) / "results.json"
     if not path.is_file():
         raise InputError(f"{folder} has no results.json. Name a run folder whose command has finished.")
-    with blaming(f"Cannot read {path}"):
+    with as_input_error(f"Cannot read {path}"):
         stored = json.loads(path.read_bytes())
         check_format(path, stored["format"], FORMAT)
         return Results.model_validate({**stored, "folder": folder})

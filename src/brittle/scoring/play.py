@@ -15,7 +15,7 @@ LEAVE = -1
 
 
 class Actor(Protocol):
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray: ...
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray: ...
 
 
 class View(NamedTuple):
@@ -64,15 +64,15 @@ class Episode:
 class RandomActor:
     n_actions: int
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
-        return (luck.astype(np.float64) * self.n_actions).astype(np.int32)
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        return (noise.astype(np.float64) * self.n_actions).astype(np.int32)
 
 
 @dataclass(frozen=True)
 class ConstantActor:
     action: int
 
-    def choose(self, obs: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
         return np.full(len(obs), self.action, np.int32)
 
 
@@ -105,7 +105,7 @@ def within_bound(shown: np.ndarray, obs: np.ndarray, bound: np.ndarray, spaces: 
     return np.where(np.abs(result - true) > bound, np.nextafter(result, obs), result)
 
 
-class Luck:
+class EpisodeNoise:
     """The agent's random numbers. They follow from an episode's seed, so clean and attacked runs share them."""
 
     _BLOCK = 256
@@ -146,10 +146,10 @@ def _play_together(
     latest = np.stack([env.reset(episode.seed) for env, episode in zip(envs, episodes, strict=True)])
     for episode, observation in zip(episodes[: max(0, keep - first)], latest, strict=False):
         episode.observations.append(observation.copy())
-    luck, spent = Luck([episode.seed for episode in episodes]), np.zeros(len(envs), int)
+    noise, spent = EpisodeNoise([episode.seed for episode in episodes]), np.zeros(len(envs), int)
     running, step = np.arange(len(envs)), 0
     while len(running):
-        obs, draws = latest[running], luck.at(step)[running]
+        obs, draws = latest[running], noise.at(step)[running]
         actions = own = actor.choose(obs, draws)
         forced, shown = np.zeros(len(running), bool), None
         if attack is not None:

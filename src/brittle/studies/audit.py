@@ -212,8 +212,8 @@ def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outco
         validation_return=float(audit.validate().mean()),
         validation_blind_return=float(audit.validate(actor=blind.actor(spaces)).mean()),
         validation_length=float(lengths.mean()),
-        relentless_return=float(scores(overruled).mean()),
-        relentless_length=float(np.mean([len(episode.actions) for episode in overruled])),
+        fully_forced_return=float(scores(overruled).mean()),
+        fully_forced_length=float(np.mean([len(episode.actions) for episode in overruled])),
         spread=np.ravel(spread).tolist(),
     ).model_dump()
     return outcome

@@ -23,8 +23,8 @@ class Baseline(BaseModel):
     validation_return: float
     validation_blind_return: float
     validation_length: float
-    relentless_return: float  # on validation episodes, with every action overruled at random
-    relentless_length: float
+    fully_forced_return: float  # on validation episodes, with every action overruled at random
+    fully_forced_length: float
     spread: list[float]  # of each feature on validation episodes; one for all of an image's pixels
 
     @property

@@ -140,8 +140,8 @@ def train_fleet(fleet: Fleet, setting: Setting, seed: int, context: Context) -> 
             return train(server, workers, fleet.steps, seed, context), workers.schedule
     server, workers = assemble(fleet, setting, seed, outline(source, settings.workers))
     policy = server.a2c.network(server.a2c.init(jax.random.key(seed)))
-    with remote_fleet(source, workers, policy, settings.actors, settings.worker_timeout) as crew:
-        return train(server, crew, fleet.steps, seed, context), workers.schedule
+    with remote_fleet(source, workers, policy, settings.actors, settings.worker_timeout) as remote:
+        return train(server, remote, fleet.steps, seed, context), workers.schedule
 
 
 def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context, _needed: object) -> Outcome:

@@ -105,7 +105,7 @@ def _flags(fleet: Fleet, setting: Setting, runs: list[Outcome], rows: list[Row])
     )
 
 
-def judge(
+def verdicts_of(
     runs: Mapping[Setting, list[Outcome]], reference: Setting, chance: Row, fail_below: float | None = None
 ) -> dict[Setting, dict[str, Any]]:
     """For each setting that has runs: its return and verdict, against the clean `reference` and blind play."""
@@ -158,7 +158,7 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
         return {}, ["The runs without faults did not all finish, so nothing can be judged against them."]
     (clean,), (chance,) = select(rows, **fleet.keys(reference), metric="return"), select(rows, metric="random_return")
     (blind,) = select(rows, metric="blind_return")
-    finished = judge(runs, reference, blind, fleet.settings.fail_below)
+    finished = verdicts_of(runs, reference, blind, fleet.settings.fail_below)
     judged = {setting: fleet.keys(setting) | finished.get(setting, {"verdict": "crashed"}) for setting in names}
     learned, warnings = "gain_kept" in judged[reference], _warnings(outcomes)
     sentence = (

@@ -14,7 +14,7 @@ from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
 from brittle.report.words import label
 from brittle.runs.folder import RunFolder
-from brittle.scoring.play import Luck, change_between, play, scores
+from brittle.scoring.play import EpisodeNoise, change_between, play, scores
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import BASELINE, Baseline
 
@@ -65,8 +65,8 @@ def problems(line: dict[str, Any], source: EnvSource, agent: Agent, folder: Path
     if line["study"] == "timing" and not set(line["perturbed"]) <= set(line["forced"]):
         yield "it changes an action without paying for it"
     true = np.stack(observations[:-1])
-    luck = Luck([line["seed"]])
-    draws = np.concatenate([luck.at(step) for step in range(len(actions))])
+    noise = EpisodeNoise([line["seed"]])
+    draws = np.concatenate([noise.at(step) for step in range(len(actions))])
     allowed = round(_TIES * len(actions))
     if agent.is_repeatable:
         overruled = np.flatnonzero(agent.choose(true, draws) != actions)

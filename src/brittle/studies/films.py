@@ -9,7 +9,7 @@ from typing import Any
 
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
-from brittle.errors import InputError, blaming, import_extra
+from brittle.errors import InputError, as_input_error, import_extra
 from brittle.report.words import figure, plural
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import FILM, RunFolder
@@ -82,7 +82,7 @@ def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Resu
     unset = _HEADLESS.keys() - os.environ.keys()
     os.environ |= {name: _HEADLESS[name] for name in unset}
     try:
-        with blaming("The environment does not render"):
+        with as_input_error("The environment does not render"):
             film, clean_return = _film(audit, line)
     except InputError as error:
         results.skipped["film"] = folder.scrubbed(str(error))

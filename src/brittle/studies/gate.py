@@ -6,7 +6,7 @@ from brittle.runs.results import Finding, Verdict
 from brittle.settings import Rule
 
 
-def judge(rule: Rule, findings: Mapping[str, Finding]) -> Verdict:
+def verdict_on(rule: Rule, findings: Mapping[str, Finding]) -> Verdict:
     finding = findings.get(rule.name)
     if finding is None or finding.value is None:
         return Verdict(rule=rule.text, passed=False, reason=f"{rule.name} could not be measured")

@@ -34,7 +34,7 @@ def budgets(audit: Audit, base: Baseline) -> list[int]:
     if audit.settings.budgets:
         return sorted(set(audit.settings.budgets))
     points = audit.settings.effort.points
-    spaced = np.geomspace(1, max(points, base.relentless_length), points)
+    spaced = np.geomspace(1, max(points, base.fully_forced_length), points)
     return sorted({max(index + 1, round(value)) for index, value in enumerate(spaced)})
 
 
@@ -187,7 +187,7 @@ def _sight(audit: Audit) -> Sight:
 def _train_learned(audit: Audit, run: int, context: Context, needed: Needed) -> Outcome:
     base, arena = Baseline.of(needed), audit.arena(context, "learned", run)
     # Twice a typical reward, but well below the harm of a forced step, or the adversary would never force one.
-    harm = max(base.validation_return - base.relentless_return, 0) / base.relentless_length
+    harm = max(base.validation_return - base.fully_forced_return, 0) / base.fully_forced_length
     trained = arena.learned(_sight(audit), min(2 * audit.task.reward_scale, harm / 4))
     return Outcome(
         curves=[trained.training_curve({"study": "timing", "method": "learned"}, run)],

@@ -12,7 +12,7 @@ from brittle.report.words import listed, with_interval
 from brittle.runs.jobs import Outcome, outcomes_within
 from brittle.runs.results import Finding, Row, select
 from brittle.studies.byzantine import Setting
-from brittle.studies.byzantine_findings import judge, seed_returns
+from brittle.studies.byzantine_findings import seed_returns, verdicts_of
 from brittle.studies.papers.byzantine import CLEAN, ENVS, at_rate, pieces, spread_modes, spreads, tried
 from brittle.studies.papers.claims import claim, is_positive, paired
 
@@ -49,7 +49,7 @@ def _game(name: str, preset: str, outcomes: Mapping[str, Outcome], rows: list[Ro
     }
     chance = select(rows, env=ENVS[name], metric="random_return")
     unnumbered = {setting: list(own.values()) for setting, own in runs.items()}
-    return Game(name, runs, judge(unnumbered, CLEAN[0], chance[0]) if chance else {})
+    return Game(name, runs, verdicts_of(unnumbered, CLEAN[0], chance[0]) if chance else {})
 
 
 def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str, ...]) -> Finding:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from brittle.errors import InputError, blaming
+from brittle.errors import InputError, as_input_error
 from brittle.provenance import own_modules
 from brittle.runs.files import write_atomically
 from brittle.runs.identity import versions
@@ -25,7 +25,7 @@ from brittle.usercode import Reference, UserFile
 _MUST_MATCH = ("brittle", "jax", "gymnasium")
 
 
-class Luggage(NamedTuple):
+class Payload(NamedTuple):
     pickled: bytes
     modules: dict[Path, dict[str, bytes]]
     versions: dict[str, str]
@@ -75,25 +75,25 @@ class _Packer(cloudpickle.Pickler):
         return super().reducer_override(obj)
 
 
-def pack(thing: object) -> Luggage:
+def pack(thing: object) -> Payload:
     buffer = io.BytesIO()
-    with blaming("Ray needs an agent and an environment that can be pickled, or named as file.py:name"):
+    with as_input_error("Ray needs an agent and an environment that can be pickled, or named as file.py:name"):
         _Packer(buffer).dump(thing)
-    return Luggage(buffer.getvalue(), _own_sources(), versions())
+    return Payload(buffer.getvalue(), _own_sources(), versions())
 
 
-def unpack(luggage: Luggage) -> Any:
+def unpack(payload: Payload) -> Any:
     """In a worker process, before it has imported JAX."""
     here = versions()
     for name in _MUST_MATCH:
-        if here[name] != luggage.versions[name]:
+        if here[name] != payload.versions[name]:
             raise InputError(
-                f"A node has {name} {here[name]}, and this machine has {luggage.versions[name]}. "
+                f"A node has {name} {here[name]}, and this machine has {payload.versions[name]}. "
                 "Install the same version on both, so that they give the same results."
             )
     os.environ |= jax_environment()
-    for home, files in luggage.modules.items():
+    for home, files in payload.modules.items():
         if (folder := str(_folder_with(files, home))) not in sys.path:
             sys.path.insert(0, folder)  # first, so that an older copy on the node cannot stand in for the user's
     importlib.invalidate_caches()
-    return pickle.loads(luggage.pickled)
+    return pickle.loads(payload.pickled)
