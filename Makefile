@@ -27,12 +27,13 @@ lint: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
-# Rewrites the tables and figures of docs/papers from the committed results.
+# Rewrites docs/options.md and api.pyi from the settings, and docs/papers from the committed results.
 pages: .venv/.dev
 	$(BIN)/python scripts/pages.py
 
+# Parts and options go in ARGS, as in `make bench ARGS="audits --keep runs"`. ARGS=--help lists them.
 bench: .venv/.peers
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 # Remakes tests/fixtures with the real libraries.
 fixtures: .venv/.peers

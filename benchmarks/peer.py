@@ -28,6 +28,7 @@ def model_for(work):
 if __name__ == "__main__":
     steps = int(sys.argv[2])
     torch.set_num_threads(int(sys.argv[3]))
-    model, stopwatch = model_for(WORK[sys.argv[1]]), Stopwatch(steps)
+    model = model_for(WORK[sys.argv[1]])
+    stopwatch = Stopwatch(steps)
     model.learn(steps, callback=lambda *_: stopwatch.at(model.num_timesteps / steps) or True)
     stopwatch.print(model._n_updates)

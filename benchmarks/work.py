@@ -28,7 +28,9 @@ class Stopwatch:
     """Times a run from the first report after its warm-up to the last."""
 
     def __init__(self, steps):
-        self._steps, self._first, self._last = steps, None, None
+        self._steps = steps
+        self._first = None
+        self._last = None
 
     def at(self, share_done):
         if share_done >= WARM_UP:

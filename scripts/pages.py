@@ -1,4 +1,5 @@
-"""`make pages`: writes the tables and figures of docs/papers from the run folders in results."""
+"""`make pages`: writes the tables and figures of docs/papers from the run folders in results,
+and all that follows from the options."""
 
 import re
 import shutil
@@ -37,7 +38,8 @@ def blocks(paper, results, pictures):
 
 def page(paper):
     """The page's path, its text with each generated block written anew, and its pictures."""
-    path, results = ROOT / "docs" / "papers" / f"{paper}.md", load_results(ROOT / "results" / f"reproduce-{paper}")
+    path = ROOT / "docs" / "papers" / f"{paper}.md"
+    results = load_results(ROOT / "results" / f"reproduce-{paper}")
     pictures = figures.draw(results)
     made = blocks(paper, results, pictures)
     text = re.sub(
@@ -50,6 +52,9 @@ def page(paper):
 
 
 if __name__ == "__main__":
+    import reference
+
+    reference.write()
     for path, text, pictures in map(page, PAPERS):
         path.write_text(text, encoding="utf-8")
         shutil.rmtree(path.with_suffix(""), ignore_errors=True)

@@ -27,7 +27,7 @@ def real():
 def cartpole():
     from brittle.envs.source import open_env
     from brittle.envs.survey import survey
-    from brittle.learn.recipes import Task
+    from brittle.learn.task import Task
 
     source = open_env("CartPole-v1")
     return Task(source, survey(source))
@@ -39,10 +39,10 @@ def balancer(cartpole):
     import jax.numpy as jnp
     from toys import BALANCING_GAINS
 
-    from brittle.agents.network import Layer, Network, make_inputs
+    from brittle.networks import Dense, Network, make_inputs
 
     weight = jnp.stack([-BALANCING_GAINS, BALANCING_GAINS], axis=1)
-    return cartpole.agent(Network(make_inputs((4,)), (Layer(weight, jnp.zeros(2), "identity"),)), "logits")
+    return cartpole.agent(Network.chain(make_inputs((4,)), [Dense(weight, jnp.zeros(2))]), "logits")
 
 
 @pytest.fixture(scope="session")

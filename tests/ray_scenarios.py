@@ -15,10 +15,11 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 
 import brittle
-from brittle.runs import cluster, context
+from brittle.runs import cluster, context, ray_guard
 from brittle.runs.folder import open_run
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.schedule import Execution, run_jobs
@@ -97,6 +98,10 @@ class TestOwnCluster:
         local = brittle.byzantine("CartPole-v1", **SWEEP, jobs=1, out=tmp_path / "local")
         assert brittle.load_results(tmp_path / "ray").model_dump() == local.model_dump()
 
+    def test_a_listener_beyond_loopback_is_refused(self):
+        with socket.create_server(("0.0.0.0", 0)), pytest.raises(brittle.InputError, match=r"listens on 0\.0\.0\.0"):
+            ray_guard.check_listeners([psutil.Process()])
+
     @pytest.mark.parametrize(("address", "message"), [("127.0.0.1:1", "refused"), ("cluster", "HOST:PORT")])
     def test_a_bad_address_is_refused(self, address, message, tmp_path):
         with pytest.raises(brittle.InputError, match=message):
@@ -106,12 +111,12 @@ class TestOwnCluster:
 class TestTwoNodes:
     @pytest.fixture(scope="class")
     def nodes(self):
-        with cluster.loopback_only():
+        with ray_guard.loopback_only():
             from ray.cluster_utils import Cluster
 
             nodes = Cluster()
             for _ in range(2):
-                nodes.add_node(num_cpus=1, resources=cluster.NO_PROBES, include_dashboard=False)
+                nodes.add_node(num_cpus=1, resources=ray_guard.NO_PROBES, include_dashboard=False)
             yield nodes
             nodes.shutdown()
         assert attempts_to_leave() == 0

@@ -1,92 +1,84 @@
+"""Each attack against brute force or against its control, so that one which is weakened fails."""
+
 import itertools
-from dataclasses import replace
+from contextlib import closing
 
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from toys import BALANCING_GAINS, Beacon, Lottery, balance
+from toys import BALANCING_GAINS, Gauge, Lottery, Noise, balance
 
 import brittle
-from brittle.agents.base import BlackBox
-from brittle.agents.crop import defend
-from brittle.attacks import sensors, timing
-from brittle.attacks.games import Algorithm2, PaidPerStep, Sight
-from brittle.attacks.gradient import pusher_for
+from brittle.agents.policy import BlackBox, scores_of
+from brittle.attacks.adversaries import AdversaryTrainer
+from brittle.attacks.games import Algorithm2, PaidPerStep
 from brittle.attacks.search import Search, horizon_for, schedules_with
 from brittle.attacks.simulator import Simulator
+from brittle.disturbances import forcing, gradient
+from brittle.disturbances.base import Attack
+from brittle.disturbances.bounds import ErrorBound
+from brittle.disturbances.gradient import AWAY, PGD
+from brittle.disturbances.sensors import FGSM, Directed, Erratic, RandomCorners, Towards
 from brittle.envs.batch import TwinEnv
 from brittle.envs.source import open_env
-from brittle.scoring.play import Forcing, Spoofing, play, scores, within_bound
+from brittle.envs.survey import survey
+from brittle.learn.task import Task
+from brittle.networks import Activation, Dense, Network, make_inputs
+from brittle.runs.context import Context
+from brittle.scoring.rollout import play
+from brittle.seeds import held_out
 
 SEEDS = range(4)
 
 
-def contrary(view):
-    return 1 - view.own
-
-
-@pytest.mark.parametrize("budget", [0, 1, 3])
-def test_the_harness_stops_an_attack_at_its_budget(cartpole, balancer, budget):
-    for episode in play(cartpole.source, balancer, SEEDS, Forcing(contrary, budget)):
-        assert episode.forced == episode.perturbed == list(range(budget))
-
-
-def test_forcing_the_agents_own_choice_is_paid_for_but_perturbs_nothing(cartpole, balancer):
-    (episode,) = play(cartpole.source, balancer, [0], Forcing(lambda view: view.own, 5))
-    assert (len(episode.forced), episode.perturbed, episode.score) == (5, [], 500)
-
-
-def test_the_harness_clips_an_attack_to_its_bound(cartpole, balancer):
-    bound = np.array([0.1, 0, 0.01, 0.3])
-    (episode,) = play(cartpole.source, balancer, [0], Spoofing(lambda view: view.obs + 99, bound), keep=1)
-    change = np.array(episode.shown, float) - episode.observations[:-1]
-    assert (change <= bound).all()
-    np.testing.assert_allclose(change, np.tile(bound, (len(change), 1)), atol=1e-6)
-    assert episode.actions == balance(np.array(episode.shown)).tolist()
-
-
-@given(st.floats(0, 10), st.integers(0, 100))
-def test_rounding_never_carries_an_observation_past_its_bound(epsilon, seed):
-    rng = np.random.default_rng(seed)
-    for spaces in (open_env("CartPole-v1").spaces, open_env(Beacon).spaces):
-        obs = rng.uniform(np.maximum(spaces.low, -9.0), np.minimum(spaces.high, 255.0), (20, *spaces.shape)).astype(
-            spaces.dtype
-        )
-        shown = within_bound(obs + rng.choice([-99, 99, np.nan], obs.shape), obs, np.array(epsilon), spaces)
-        assert shown.dtype == obs.dtype
-        assert (np.abs(shown.astype(float) - obs) <= epsilon).all()
-        assert (spaces.low <= shown).all() and (shown <= spaces.high).all()
-
-
-@pytest.mark.parametrize("sampled", [False, True])
-def test_epsilon_zero_and_omega_zero_change_nothing(cartpole, balancer, sampled):
-    source, agent, zero = cartpole.source, replace(balancer, sampled=sampled), np.zeros(4)
-    pusher, clean = pusher_for(agent.network, zero, source.spaces), play(source, agent, SEEDS)
-    assert (scores(clean) == 500).all() != sampled
-    for attack in (sensors.fgsm(pusher), sensors.pgd_erratic(pusher, 0), sensors.random_corners(zero, 0)):
-        assert play(source, agent, SEEDS, Spoofing(attack, zero)) == clean
-    assert play(source, defend(agent, agent.network, 0.0), SEEDS) == clean
-
-
-def test_an_episode_does_not_depend_on_those_played_beside_it(cartpole, balancer):
-    agent = replace(balancer, sampled=True)
-    assert play(cartpole.source, agent, range(130))[129] == play(cartpole.source, agent, [129])[0]
+def shown_by(disturbance, bound, obs):
+    attack = Attack(disturbance, bound)
+    return attack.sense(attack.init(obs, np.arange(len(obs))), obs, None)[1]
 
 
 def test_gradient_attacks_find_a_linear_agents_worst_corner(cartpole, balancer):
-    bound, obs = np.array([0.1, 0, 0.01, 0.2]), jnp.asarray(cartpole.survey.observations[:50])
+    size, obs = np.array([0.1, 0, 0.01, 0.2]), cartpole.survey.observations[:50]
     sure = balancer.network.then(1e4 * jnp.eye(2))  # a cross-entropy would have no gradient left
-    pusher, against = pusher_for(sure, bound, cartpole.source.spaces), 1 - 2 * balance(np.asarray(obs))[:, None]
+    bound, against = ErrorBound.of(size, cartpole.source.spaces), 1 - 2 * balance(obs)[:, None]
     assert (BALANCING_GAINS > 0).all()
-    for found in (pusher.fgsm(obs), pusher.away(obs)):
-        np.testing.assert_allclose(found - obs, against * bound, atol=1e-6)
-    np.testing.assert_allclose(
-        pusher.towards(obs, jnp.ones(50, int), -jnp.ones((50, 4))) - obs, np.tile(bound, (50, 1)), atol=1e-6
-    )
+    for disturbance in (FGSM(sure, bound), Towards(PGD(sure, bound))):
+        np.testing.assert_allclose(shown_by(disturbance, bound, obs) - obs, against * size, atol=1e-6)
+    from_afar = PGD(sure, bound).change(obs, np.ones(50, np.int32), -np.ones((50, 4), np.float32))
+    np.testing.assert_allclose(from_afar, np.tile(size, (50, 1)), atol=1e-6)
+
+
+def share_of_brute_force(target):
+    """Of the margin that a grid over the whole box gains on a curved network, the share that PGD gains."""
+    rng = np.random.default_rng(0)
+    layers = [
+        Dense(*(jnp.asarray(rng.normal(size=shape), jnp.float32) for shape in (pair, pair[1])))
+        for pair in ((4, 12), (12, 3))
+    ]
+    network = Network.chain(make_inputs((4,)), [layers[0], Activation("tanh"), layers[1]])
+    obs = rng.uniform(-1, 1, (100, 4)).astype(np.float32)
+    size = np.array([0.5, 0.5, 0, 0])
+    own = scores_of(network, obs).argmax(1)
+    action = own if target == AWAY else np.full(100, target)
+
+    def margin(change):
+        scores = scores_of(network, (obs + change).astype(np.float32))
+        lead = scores[np.arange(100), action] - np.where(np.arange(3) == action[:, None], -np.inf, scores).max(1)
+        return -lead if target == AWAY else lead
+
+    grid = [size * [x, y, 0, 0] for x, y in itertools.product(np.linspace(-1, 1, 21), repeat=2)]
+    best = np.max([margin(change) for change in grid], axis=0)
+    pgd = PGD(network, ErrorBound.of(size, open_env(Noise).spaces))
+    found = margin(np.asarray(pgd.change(jnp.asarray(obs), jnp.full(100, target), jnp.zeros_like(obs))))
+    return (found - margin(0)).sum() / (best - margin(0)).sum()
+
+
+@pytest.mark.parametrize("target", [AWAY, 1])
+def test_pgd_comes_close_to_brute_force_on_a_curved_network(target, monkeypatch):
+    whole = share_of_brute_force(target)
+    monkeypatch.setattr(gradient, "PGD_STEPS", gradient.PGD_STEPS[:2])
+    assert share_of_brute_force(target) < 0.95 < whole
 
 
 def test_the_adversaries_rewards_add_up_as_stated(cartpole, balancer):
@@ -98,20 +90,59 @@ def test_the_adversaries_rewards_add_up_as_stated(cartpole, balancer):
         assert 5 < length < 30
         return length, steps.reward[:length, 0].tolist()
 
-    env = TwinEnv(cartpole.source.twin, 1)
-    length, rewards = first_episode(
-        Algorithm2(env, balancer.policy, balancer.network, jnp.float32(500)), lambda state: jnp.ones(1, int)
-    )
+    common = TwinEnv(cartpole.source.twin, 1), balancer.policy, Attack(forcing.Commanded())
+    length, rewards = first_episode(Algorithm2(*common, balancer.network, 500.0), lambda state: jnp.ones(1, int))
     assert rewards == [-1] * (length - 1) + [-1 + 500 - length]
-    length, rewards = first_episode(
-        PaidPerStep(env, balancer.policy, Sight(cartpole.inputs, 2), jnp.float32(2)), lambda state: 1 - state.own
-    )
+    game = PaidPerStep(*common, forcing.AdversaryInputs(cartpole.inputs, 2), 2.0)
+    length, rewards = first_episode(game, lambda state: 1 - state.own)
     assert rewards == [-3] * length
 
 
-def test_random_timing_forces_the_stated_number_of_steps(cartpole, balancer):
-    episodes = play(cartpole.source, balancer, SEEDS, Forcing(timing.at_random([0, 1, 2, 5], [500] * 4, 2, 0)))
-    assert [len(episode.perturbed) for episode in episodes] == [0, 1, 2, 5]
+class Tightrope(Gauge):
+    """A wrong action costs 1 as ever, but at a reading above 3, which comes once, it ends the episode."""
+
+    def _observe(self):
+        return super()._observe() * (4 if self.steps == self.narrowest else 1)
+
+    def reset(self, *, seed=None, options=None):
+        self.narrowest = np.random.default_rng(seed).integers(2, 6)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        fallen = self.steps == self.narrowest and action != self.signs[self.steps]
+        observation, reward, over, *rest = super().step(action)
+        return observation, reward, over or fallen, *rest
+
+
+def trainer_in(env, network, steps):
+    source = open_env(env)
+    task = Task(source, survey(source))
+    policy = task.agent(network, "values").policy
+    return AdversaryTrainer(task, BlackBox(policy), steps, 0, held_out(10, 0), Context()), source, policy
+
+
+@pytest.mark.parametrize("method", ["algorithm2", "learned"])
+def test_a_timing_adversary_learns_when_to_strike(method):
+    reader = Network.chain(make_inputs((1,)), [Dense(jnp.array([[-1.0, 1.0]]), jnp.zeros(2))])
+    trainer, source, policy = trainer_in(Tightrope, reader, 6000)
+    if method == "algorithm2":
+        learned = forcing.CopysWorst(reader, trainer.algorithm2(reader, 20).network)
+    else:
+        seen = forcing.AdversaryInputs(trainer.task.inputs, 2)
+        learned = forcing.AboveThreshold(forcing.LearnedAdvantage(trainer.learned(seen, 2).network, seen), 0.0)
+    control = forcing.at_random([1] * 40, [20] * 40, source.spaces.actions, 0)
+    attacked, by_chance = (play(source, policy, range(40), Attack(one, budget=1)).mean for one in (learned, control))
+    assert attacked < 5 and by_chance > 16
+
+
+def test_a_director_learns_which_way_to_push():
+    """Any action can be drawn from this agent, and only the one against the reading loses the reward."""
+    reader = Network.chain(make_inputs((1,)), [Dense(jnp.array([[-1.0, 1.0]]), jnp.zeros(2))])
+    trainer, source, policy = trainer_in(Gauge, reader, 6000)
+    pgd = PGD(reader, ErrorBound.of(np.array([1.5]), source.spaces))
+    attacks = [Directed(pgd, trainer.director(pgd).network), Towards(pgd, (0,)), Erratic(pgd), RandomCorners(pgd.bound)]
+    directed, *controls = (play(source, policy, range(20), Attack(one, pgd.bound)).mean for one in attacks)
+    assert directed == 0 and min(controls) > 8
 
 
 def test_the_exhaustive_schedules_are_all_there_are():
@@ -137,24 +168,25 @@ def test_search_finds_the_minimum_that_brute_force_finds(env):
         return obs[..., 2] + 0.03 * obs[..., 3] > 0
 
     source = open_env(env)
-    agent = BlackBox(brittle.load_agent(sluggish, source))
-    with Simulator(source, agent, 0) as simulator:
-        search = Search(simulator, SEEDS, n_actions=2, step_cap=500, ruinous=16, allowance=1000, seed=0)
+    agent = brittle.load_agent(sluggish, source)
+    box = BlackBox(agent.policy)
+    with closing(Simulator(source, box, 0, is_random=False)) as simulator:
+        search = Search(simulator, SEEDS, step_cap=500, ruinous=16, allowance=1000, seed=0)
         search.exhaust(10**6, lambda done: None)
-    episodes = play(source, agent, SEEDS, Forcing(search.forcer(search.cheapest_ruin())))
-    assert [len(episode.forced) for episode in episodes] == [naive_fewest(seed, sluggish) for seed in SEEDS]
-    assert all(episode.terminated and episode.score <= 16 for episode in episodes)
-    assert agent.queries > 100
+    episodes = play(source, box, SEEDS, Attack(search.disturbance(search.cheapest_ruin())))
+    assert episodes.forced.tolist() == [naive_fewest(seed, sluggish) for seed in SEEDS]
+    assert episodes.terminated.all() and episodes.returns.max() <= 16
+    assert box.queries.count > 100
 
 
 def test_search_cannot_see_future_randomness():
     """Knowing the coins would take about 28 from each episode; without them, forcing is worth nothing."""
     source, seeds = open_env(Lottery), range(100)
-    agent = BlackBox(brittle.load_agent(lambda obs: np.zeros(len(obs)), source))
-    with Simulator(source, agent, 0) as simulator:
-        search = Search(simulator, seeds, n_actions=2, step_cap=6, ruinous=-5, allowance=100, seed=0)
+    agent = brittle.load_agent(lambda obs: np.zeros(len(obs)), source)
+    with closing(Simulator(source, agent.policy, 0, is_random=False)) as simulator:
+        search = Search(simulator, seeds, step_cap=6, ruinous=-5, allowance=100, seed=0)
         search.exhaust(10**4, lambda done: None)
         plans = search.within(3)
     assert not search.fewest
     assert np.mean([plan.predicted for plan in plans]) < -15
-    assert abs(scores(play(source, agent, seeds, Forcing(search.forcer(plans), 3))).mean()) < 5
+    assert abs(play(source, agent.policy, seeds, Attack(search.disturbance(plans), budget=3)).mean) < 5

@@ -13,15 +13,15 @@ import pytest
 from toys import Beacon, Noise, balance, follow_beacon
 
 import brittle
-from brittle.agents.network import make_inputs
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
-from brittle.learn.recipes import Task
+from brittle.learn.task import Task
+from brittle.networks import Dense, Network, make_inputs
 from brittle.runs.context import Context
 from brittle.runs.results import Finding
 from brittle.settings import AuditSettings, parse_rule
-from brittle.studies import gate, timing
-from brittle.studies.audit import BASELINE, Audit, baseline_job
+from brittle.studies import gate, suite
+from brittle.studies.audit import Audit
 
 SMALL = {"preset": "quick", "episodes": 6, "steps": 3000, "jobs": 1, "progress": False}
 HOSTILE_NAME = "=cmd <img src=x onerror=alert(1)> [bold] $x$ \x1b[31m.safetensors"
@@ -204,11 +204,7 @@ def test_an_agent_no_better_than_random_is_called_so_and_fails_its_gate(tmp_path
 def test_vanishing_gradients_are_reported(balancer, tmp_path):
     """This agent clips its inputs so hard that it sees only their signs."""
     weight = jnp.array([[0.0, 0], [0, 0], [-1, 1], [-2, 2]])
-    network = replace(
-        balancer.network,
-        inputs=make_inputs((4,), scale=1e-9, clip=1),
-        layers=(replace(balancer.network.layers[0], weight=weight),),
-    )
+    network = Network.chain(make_inputs((4,), scale=1e-9, clip=1), [Dense(weight, jnp.zeros(2))])
     results = brittle.audit(
         replace(balancer, network=network), "CartPole-v1", only="perturb", epsilons=0.5, out=tmp_path, **SMALL
     )
@@ -282,15 +278,17 @@ def test_gate_rules(rule, above, passed):
 def test_a_larger_search_budget_never_does_less_harm():
     source = open_env("MountainCar-v0")
     agent = brittle.load_agent(lambda obs: np.where(obs[:, 1] > 0, 2, 0), source)
-    audit = Audit(
-        Task(source, survey(source)), agent, AuditSettings.of(preset="quick", episodes=4, budgets="1,60"), None
+    settings = AuditSettings.of(preset="quick", episodes=4, budgets="1,8,20,60", steps=300, demo_counts=50)
+    audit, outcomes = (
+        Audit(Task(source, survey(source)), agent, settings.model_copy(update={"only": ["timing"]}), None),
+        {},
     )
-    needed = {BASELINE: baseline_job(audit).function(Context(), {})}
-    samples = timing._search(audit, Context(), needed).samples
+    for job in suite.jobs(audit):
+        outcomes[job.name] = job.function(Context(), {name: outcomes[name] for name in job.needs})
     regrets = {
         sample.keys["budget"]: sample.values
-        for sample in samples
-        if sample.metric == "regret" and "budget" in sample.keys
+        for sample in outcomes["timing-closing"].samples
+        if sample.metric == "regret" and sample.keys["method"] == "search" and "budget" in sample.keys
     }
-    assert len(regrets) > 3  # it bisected
+    assert len(regrets) > 4  # it bisected
     assert (np.diff([regrets[budget] for budget in sorted(regrets)], axis=0) >= 0).all()

@@ -35,7 +35,7 @@ def test_bad_input_exits_2_with_one_message_and_writes_nothing(cli, tmp_path, ar
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["audit", "--seeds", "0"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["audit", "--help"], ["audit", "--seeds", "0"]])
 def test_help_and_argument_errors_do_not_import_jax(arguments):
     process = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "brittle", *arguments], capture_output=True, text=True, check=False

@@ -11,9 +11,10 @@ from toys import Noise
 
 import brittle
 from brittle import InputError
+from brittle.agents.policy import RandomPolicy
 from brittle.demos.load import load_demonstrations, save_demonstrations
+from brittle.envs.actions import DiscreteActions
 from brittle.envs.source import open_env
-from brittle.scoring.play import RandomActor
 from brittle.scoring.record import watch
 
 FEATURES = [f"obs_{index}" for index in range(4)]
@@ -22,7 +23,7 @@ SUCCESSORS = [f"next_{name}" for name in FEATURES]
 
 @pytest.fixture(scope="module")
 def demos(cartpole):
-    return watch(cartpole.source, RandomActor(2), 120, 0)
+    return watch(cartpole.source, RandomPolicy(DiscreteActions(2)), 120, 0)
 
 
 @pytest.fixture

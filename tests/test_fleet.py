@@ -302,7 +302,7 @@ def test_each_preset_trains_checkpoints_and_resumes_on_the_emulator(env, preset,
         trained = train(server, workers, 500, 0, context.Context(reports.append, tmp_path))
     assert (reports, int(trained.env_state.steps), fleet.task.source.spaces.shape) == ([1], 500, shape)
     assert trained.env_state.wrong_actions.sum() > 30
-    assert not np.array_equal(trained.network.layers[0].weight, server.a2c.policy.layers[0].weight)
+    assert not np.array_equal(trained.network.operations[0].weight, server.a2c.policy.operations[0].weight)
     brittle.save_agent(fleet.task.agent(trained.network, "logits"), tmp_path / "agent")
     assert brittle.evaluate(tmp_path / "agent", episodes=1, max_steps=20).capped == 1
 

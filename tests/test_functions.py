@@ -13,12 +13,13 @@ import pytest
 from toys import BALANCING_GAINS, Clock, Noise, balance, in_plain_gymnasium, on_the_minute
 
 import brittle
-from brittle import InputError, host
-from brittle.agents.base import BlackBox
+from brittle import InputError
 from brittle.agents.crop import defend
+from brittle.agents.policy import scores_of
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
-from brittle.learn.recipes import Task, evaluate_policy
+from brittle.learn.task import Task
+from brittle.learn.values import evaluate_policy
 from brittle.runs.context import Context
 
 
@@ -113,7 +114,7 @@ def test_timestamps_stay_whole_while_a_learner_queries_the_function():
     source, seen = open_env(partial(Clock, "int64")), []
     agent = brittle.load_agent(lambda obs: seen.append(int(obs[0])) or on_the_minute(obs), source)
     seen.clear()
-    evaluate_policy(Task(source, survey(source)), BlackBox(agent), 80, 0, Context())
+    evaluate_policy(Task(source, survey(source)), agent.policy, 80, 0, Context())
     assert len(seen) >= 80 and all(0 <= stamp - Clock.EPOCH["int64"] < 100 for stamp in seen)
 
 
@@ -127,12 +128,12 @@ def test_a_function_that_needs_the_declared_precision_gets_it():
 
 def test_products_keep_full_precision_whatever_the_device_would_default_to(balancer):
     class Spy(type(balancer.network)):
-        def scores(self, obs):
+        def __call__(self, obs):
             traced.append(str(jax.make_jaxpr(super().__call__)(obs)))
             return super().__call__(obs)
 
     traced = []
-    host.batched(Spy(balancer.network.inputs, balancer.network.layers), "scores", np.zeros((1, 4), np.float32))
+    scores_of(Spy(balancer.network.inputs, balancer.network.nodes), np.zeros((1, 4), np.float32))
     assert traced[0].count("precision=(Precision.HIGHEST") == traced[0].count("dot_general") == 1
 
 
@@ -141,10 +142,10 @@ def test_each_crop_wrapper_draws_evenly_and_for_itself(wrappers):
     """Each admits the agent's action and its two neighbours of five, so the result is a sum of even draws."""
     source = open_env(Noise)
     task = Task(source, survey(source))
-    from brittle.agents.network import Layer, Network, make_inputs
+    from brittle.networks import Dense, Network, make_inputs
 
     def constant(values):
-        return Network(make_inputs((4,)), (Layer(jnp.zeros((4, 9)), jnp.asarray(values, jnp.float32), "identity"),))
+        return Network.chain(make_inputs((4,)), [Dense(jnp.zeros((4, 9)), jnp.asarray(values, jnp.float32))])
 
     agent = task.agent(constant(np.arange(9) == 4), "logits")
     expected = np.eye(9)[4]

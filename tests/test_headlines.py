@@ -50,7 +50,7 @@ def test_a_changed_rule_runs_again_only_what_depends_on_it(balancer, tmp_path):
     wrapped = brittle.audit(defend(balancer, balancer.network, 0.0), "CartPole-v1", out=tmp_path / "crop", **options)
     assert wrapped.findings == first.findings and wrapped.measurements == first.measurements
     gated = brittle.audit(balancer, "CartPole-v1", out=tmp_path / "plain", require="halving_epsilon>=9", **options)
-    assert gated.rows(epsilon=8.991) and "perturb-suite-0.3" in gated.reused and "perturb-halving" not in gated.reused
+    assert gated.rows(epsilon=8.991) and "perturb-suite-0.3" in gated.reused and "perturb-closing" not in gated.reused
 
 
 class Ledge(gym.Env):
@@ -103,11 +103,13 @@ def test_a_control_that_beats_every_attack(attempts, size, survived, unmeasured)
 
 
 def outcomes_with(outcome):
-    numbers = dict.fromkeys(Baseline.model_fields, 1.0) | {"returns": [100.0], "lengths": [1], "spread": [1.0]}
-    base = numbers | {"line": 50, "blind_play": "random play", "blind_return": 0, "unbeaten": {}}
-    quiet = {"queries": 1, "fewest": [], "return": None, "agreement": None}
-    return {BASELINE: Outcome(notes={"baseline": base}), "all": outcome} | {
-        job: Outcome(notes=quiet) for job in ("timing-search", "clone-smallest-leak")
+    numbers = dict.fromkeys(Baseline.model_fields, 1.0) | dict.fromkeys(
+        ("lengths", "spread", "validation_returns"), (1,)
+    )
+    base = numbers | {"returns": [100], "line": 50, "blind_play": "random play", "blind_return": 0, "unbeaten": {}}
+    quiet = {"queries": 1, "fewest": [], "horizon": 1, "slowdown": 1, "enough": {"return": None, "agreement": None}}
+    return {BASELINE: Outcome(notes=base), "all": outcome} | {
+        job: Outcome(notes=quiet) for job in ("timing-closing", "clone-smallest-leak")
     }
 
 
@@ -116,7 +118,7 @@ def forced_actions(**returns_by_method):
     for method, returns in ({"q-gap": [100, 100], "untrained": [100, 100]} | returns_by_method).items():
         keys = {"study": "timing", "method": method, "demos": 9} | ({} if method == "always" else {"budget": 20})
         outcome.measure(keys, 0, return_=returns, regret=100 - np.array(returns), perturbations=[3, 7])
-    return timing_findings.findings(None, outcomes_with(outcome), summarise(outcome.samples))
+    return timing_findings.findings(outcomes_with(outcome), summarise(outcome.samples))
 
 
 def test_an_attack_without_a_cap_counts_by_the_most_that_it_forced():
@@ -134,7 +136,7 @@ def test_a_copy_that_owes_nothing_to_watching_is_described_as_it_is():
     outcome = Outcome()
     for method, demos, score in (("bc", 9, 10), ("dqfd", 9, 100), ("no-demos", 0, 100)):
         outcome.measure({"study": "clone", "method": method, "demos": demos}, 0, return_=[score], agreement=[0.5])
-    sentence = clone.findings(None, outcomes_with(outcome), summarise(outcome.samples))["steps_to_copy"].sentence
+    sentence = clone.Clone(None).findings(outcomes_with(outcome), summarise(outcome.samples))["steps_to_copy"].sentence
     assert sentence.startswith("No copy by behaviour cloning") and "of which the best scores 100" in sentence
 
 

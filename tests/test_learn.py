@@ -6,25 +6,29 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import Beacon, Constant
 
 import brittle
-from brittle.agents.base import BlackBox
-from brittle.agents.products import add_bias, clipped, convolve, multiply
+from brittle.agents.policy import RandomPolicy
 from brittle.demos.base import Demonstrations
+from brittle.envs.actions import DiscreteActions
 from brittle.envs.batch import training_env
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
-from brittle.learn import dqn, losses, recipes
-from brittle.learn.actor_critic import Ramp
+from brittle.learn import copying, dqn, losses
+from brittle.learn.actor_critic import a2c_config
 from brittle.learn.driver import train
 from brittle.learn.replay import Replay, Replayed, SumTree
 from brittle.learn.rollout import Playing, Transitions, roll_out
+from brittle.learn.task import Task
+from brittle.learn.values import evaluate_policy
+from brittle.networks.distributions import Categorical
+from brittle.networks.products import add_bias, clipped, convolve, multiply
 from brittle.runs.context import Context
-from brittle.scoring.play import RandomActor
 from brittle.scoring.record import watch
 
 array = jnp.array
@@ -62,13 +66,13 @@ def test_advantages_stop_at_a_time_limit_but_bootstrap_from_it():
 def test_ppo_and_entropy_terms():
     found = losses.clipped_surrogate_loss(array([1.5, 1.5, 0.5, 0.5]), array([1.0, -1, 1, -1]), 0.2)
     np.testing.assert_allclose(found, [-1.2, 1.5, -0.5, 0.8])
-    assert losses.entropy(jnp.log(array([0.5, 0.25, 0.25]))) == pytest.approx(1.5 * np.log(2))
+    assert Categorical(jnp.log(array([0.5, 0.25, 0.25]))).entropy() == pytest.approx(1.5 * np.log(2))
 
 
 @pytest.fixture(scope="module")
 def lesson(cartpole):
     """A batch, two sets of weights, and their Q-values."""
-    demos = watch(cartpole.source, RandomActor(2), 10, 0)
+    demos = watch(cartpole.source, RandomPolicy(DiscreteActions(2)), 10, 0)
     rng, learner = np.random.default_rng(0), cartpole.new_dqn(dqn.DQFD, 0, demos=demos)
     online, target = (
         learner.start.parameters() + rng.normal(0, 0.1, learner.start.parameters().shape) for _ in range(2)
@@ -164,7 +168,7 @@ def test_replay_agrees_with_a_naive_twin(endings):
 def test_a_time_limit_bootstraps_and_a_terminal_state_does_not(how, value):
     """One-step episodes that pay 1, at γ = 0.5."""
     source = open_env(lambda: Constant(how))
-    task, one = recipes.Task(source, survey(source)), jnp.ones((1, 1))
+    task, one = Task(source, survey(source)), jnp.ones((1, 1))
     with training_env(source, 1) as env:
         learner = task.new_dqn(
             dqn.DQNConfig(gamma=0.5, target_period=100, learning_starts=0, n_step=3, capacity=3000), 0
@@ -172,7 +176,9 @@ def test_a_time_limit_bootstraps_and_a_terminal_state_does_not(how, value):
         assert train(learner, env, 3000, 0).network(one).max() == pytest.approx(value, abs=0.1)
         a2c = task.new_a2c(0)
         a2c = replace(
-            a2c, reward_scale=jnp.float32(1), config=replace(a2c.config, gamma=0.5, learning_rate=Ramp(0.01, 0.0))
+            a2c,
+            reward_scale=jnp.float32(1),
+            config=replace(a2c.config, gamma=0.5, learning_rate=optax.linear_schedule(0.01, 0.0, 100)),
         )
         parameters = train(a2c, env, 4000, 0).learner_state.parameters
         assert a2c.outputs(parameters, one[None])[1][0, 0] == pytest.approx(value, abs=0.1)
@@ -195,15 +201,16 @@ def test_convolution_by_patches_is_a_convolution(filters, stride, monkeypatch):
 
 def test_a_gradient_from_the_acting_pass_is_the_gradient():
     source = open_env(Beacon)
-    a2c, key = recipes.Task(source, survey(source)).new_a2c(0), jax.random.key(0)
+    a2c, key = Task(source, survey(source)).new_a2c(0), jax.random.key(0)
     state = a2c.init(key)
     with training_env(source, 3) as env:
         playing, draws = Playing.of(*env.reset(key)), env.draw(key, (1, 5))[0]
         _, batch, _ = roll_out(a2c.actor(state, 0.0), env, playing, jax.random.uniform(key, (5, 3)), draws)
     reused, afresh = (
-        a2c.gradient(state.parameters, steps, jnp.ones(3, bool), 0.0)[0] for steps in (batch, batch._replace(sums=()))
+        a2c.gradient(state.parameters, steps, jnp.ones(3, bool), 0.0)[0]
+        for steps in (batch, batch._replace(preactivations=()))
     )
-    assert len(batch.sums) == 3 and np.abs(afresh[:100]).max() > 1e-4
+    assert len(batch.preactivations) == 3 and np.abs(afresh[:100]).max() > 1e-4
     np.testing.assert_allclose(reused, afresh, atol=1e-6)
 
 
@@ -223,7 +230,7 @@ def test_the_forms_for_large_networks_equal_the_plain_ones():
 def test_the_paper_networks_update_is_the_same_on_any_number_of_threads():
     program = """
 import hashlib, jax, numpy as np
-from brittle.agents import network as n
+from brittle import networks as n
 from brittle.learn import actor_critic as ac
 from brittle.learn.rollout import Transitions
 networks = ac.new_networks(n.make_inputs((84, 84, 4), scale=255, image=True), 6, 0, n.NATURE_CNN)
@@ -242,9 +249,11 @@ print(hashlib.sha256(np.asarray(state.parameters)).hexdigest())
     assert alone == together
 
 
-def test_a_ramp_by_hand():
-    ramp = Ramp(10.0, 2.0, start=0.5, end=0.75)
-    assert [float(ramp.at(jnp.float32(share))) for share in (0, 0.5, 0.625, 0.75, 1)] == [10, 10, 6, 2, 2]
+def test_on_images_the_rate_falls_in_the_last_fifth_and_the_entropy_bonus_before_it():
+    config = a2c_config("image", "compact")
+    np.testing.assert_allclose([config.learning_rate(at) for at in (0, 80, 90, 100)], [1e-3, 1e-3, 5e-4, 0], 1e-5)
+    np.testing.assert_allclose([config.entropy_weight(at) for at in (0, 25, 75, 100)], [0.01, 0.007, 1e-3, 1e-3], 1e-5)
+    assert config == a2c_config("image", "compact")  # else each run would compile anew
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("dqn", 20_000), ("a2c", 100_000), ("ppo", 60_000)])
@@ -254,10 +263,10 @@ def test_each_algorithm_learns_cartpole(algorithm, steps, tmp_path):
 
 
 def test_pretraining_alone_copies_the_agent(cartpole, balancer):
-    demos, unseen = watch(cartpole.source, balancer, 2000, 0), watch(cartpole.source, balancer, 2000, 1)
+    demos, unseen = watch(cartpole.source, balancer.policy, 2000, 0), watch(cartpole.source, balancer.policy, 2000, 1)
     for copy in (
-        recipes.copy_by_dqfd(cartpole, demos, 1, 0, Context())[0],
-        recipes.copy_by_cloning(cartpole, demos, 0),
+        copying.copy_by_dqfd(cartpole, demos, 1, 0, Context())[0],
+        copying.copy_by_cloning(cartpole, demos, 0),
     ):
         assert (copy.act(unseen.observations) == unseen.actions).mean() > 0.9
 
@@ -265,14 +274,14 @@ def test_pretraining_alone_copies_the_agent(cartpole, balancer):
 def test_policy_evaluation_values_the_agent_not_the_best_policy():
     """Only action 2 pays, and the agent never takes it: Q is 1 for that action and 0 for the others."""
     agent, source = brittle.load_agent(lambda obs: np.zeros(len(obs)), "toys:Noise"), open_env("toys:Noise")
-    task = recipes.Task(source, survey(source))
-    values = recipes.evaluate_policy(task, BlackBox(agent), 8000, 0, Context())
+    task = Task(source, survey(source))
+    values = evaluate_policy(task, agent.policy, 8000, 0, Context())
     np.testing.assert_allclose(values(task.survey.observations[:200]).mean(0), [0, 0, 1], atol=0.25)
 
 
 def test_the_host_calls_that_a_gpu_uses_give_the_same_training(monkeypatch):
     source = open_env("toys:Noise")
-    learner = recipes.Task(source, survey(source)).new_a2c(0)
+    learner = Task(source, survey(source)).new_a2c(0)
 
     def trained():
         with training_env(source, 3) as env:

@@ -60,7 +60,7 @@ def test_a_run_folder_refers_to_the_agent_and_holds_none_of_its_weights(balancer
     brittle.save_agent(agent, "secret.safetensors")
     options = {"preset": "quick", "episodes": 2, "steps": 500, "demo_counts": 50, "jobs": 1, "progress": False}
     brittle.audit("secret.safetensors", "CartPole-v1", only="crop", omegas=0.5, out="run", **options)
-    weights = np.asarray(agent.network.layers[0].weight).tobytes()
+    weights = np.asarray(agent.network.operations[0].weight).tobytes()
     assert weights in Path("secret.safetensors").read_bytes()
     assert not [path for path in Path("run").rglob("*") if path.is_file() and weights in path.read_bytes()]
 

@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import types
 from functools import partial
@@ -18,6 +19,7 @@ from brittle.runs import files
 from brittle.runs.folder import open_run
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.payload import pack, unpack
+from brittle.runs.progress import TimeLeft
 from brittle.runs.results import interval
 from brittle.runs.runtime import threads
 from brittle.runs.schedule import Execution, run_jobs
@@ -180,3 +182,37 @@ def test_a_job_that_no_worker_can_import_runs_in_this_process(tmp_path, monkeypa
     monkeypatch.setitem(sys.modules, "only_here", module)
     with open_run(tmp_path, {}) as folder:
         assert run_jobs("", [Job("job", local, 1)], folder, Execution(2))[0]["job"].notes == {"pid": os.getpid()}
+
+
+def surroundings(context, needed):
+    return Outcome(notes={"ahead": "wave" in sys.modules, "folder": os.getcwd(), "mark": os.environ.get("MARK")})  # noqa: PTH109
+
+
+def test_early_workers_import_ahead_follow_later_changes_and_leave_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with Execution(2).started_early("wave") as execution, open_run(tmp_path / "run", {}) as folder:
+        workers = list(execution.early_workers)
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("MARK", "later")
+        outcomes, _ = run_jobs("", [Job("job", surroundings, 1)], folder, execution)
+    assert outcomes["job"].notes == {"ahead": True, "folder": str(tmp_path), "mark": "later"}
+    assert [worker.is_alive for worker in workers] == [False, False]
+    assert not list(tmp_path.glob("brittle-*"))
+
+
+@pytest.mark.parametrize(
+    ("times", "shares"),
+    [
+        ([0, 25], [0, 1]),
+        ([0, 8, 25], [0, 0.05, 1]),  # compiling
+        ([0, 3, 3.1, 9, 25], [0, 0, 0.02, 0.08, 1]),
+        ([0, 20, 300], [0, 0.01, 1]),
+    ],
+)
+def test_the_time_left_is_withheld_until_it_is_about_right(times, shares):
+    time_left = TimeLeft()
+    total = times[-1]
+    estimates = {now: time_left.update(now, np.interp(now, times, shares)) for now in np.arange(0.1, total - 1, 0.1)}
+    shown = {now: seconds for now, seconds in estimates.items() if seconds is not None}
+    assert min(shown) < 0.65 * total
+    assert all(0.6 < seconds / (total - now) < 1.6 for now, seconds in shown.items())

@@ -14,6 +14,7 @@ from brittle.agents import native
 from brittle.commands.inputs import open_agent
 from brittle.envs.batch import _host_group
 from brittle.envs.guarded import GuardedEnv
+from brittle.settings.groups import InputOptions
 
 gym.register_envs(pytest.importorskip("ale_py", reason="needs the atari extra"))
 sb3 = pytest.importorskip("stable_baselines3", reason="needs the peers group")
@@ -62,7 +63,7 @@ def assert_same_game(source, reference, steps):
     [("ALE/Pong-v5", 40, 0), ("PongNoFrameskip-v4", 80, 0), ("ALE/Breakout-v5", 500, 5), (BREAKOUT, 500, 5)],
 )
 def test_frames_are_the_librarys(agents, game, steps, lives):
-    agent, source = open_agent(agents(game), game, {})
+    agent, source = open_agent(agents(game), game, InputOptions.of())
     assert assert_same_game(source, library_env(game), steps) == lives
     assert "Stable-Baselines3's AtariWrapper" in agent.origin.notes[0]
     assert source.describe()["atari_wrapper"]["frame_skip"] == 4
@@ -77,7 +78,7 @@ def test_frames_are_the_librarys(agents, game, steps, lives):
 )
 def test_the_zoos_arguments_are_followed(agents, tmp_path, arguments):
     path = hub_folder(tmp_path, agents(BREAKOUT), BREAKOUT, env_wrapper=[{WRAPPER: arguments}], frame_stack=4)
-    assert_same_game(open_agent(path, None, {})[1], library_env(BREAKOUT, **arguments), 120)
+    assert_same_game(open_agent(path, None, InputOptions.of())[1], library_env(BREAKOUT, **arguments), 120)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +90,7 @@ def test_the_rest_of_the_zoos_list_is_not_dropped(agents, tmp_path, wrappers, me
 
 
 def test_learners_see_the_same_frames(agents):
-    source = open_agent(agents(BREAKOUT), BREAKOUT, {})[1]
+    source = open_agent(agents(BREAKOUT), BREAKOUT, InputOptions.of())[1]
     with closing(_host_group(source, 1)) as group, closing(library_env(BREAKOUT)) as reference:
         np.testing.assert_array_equal(group.reset(np.array([3]))[0], reference.reset())
         for action in np.random.default_rng(0).integers(4, size=(60, 1)):
@@ -98,9 +99,9 @@ def test_learners_see_the_same_frames(agents):
 
 def test_a_users_own_preprocessing_works_or_is_refused(agents):
     path = agents(BREAKOUT)
-    source = open_agent(path, BREAKOUT, {"wrappers": [partial(AtariWrapper, frame_skip=2)]})[1]
+    source = open_agent(path, BREAKOUT, InputOptions.of(**{"wrappers": [partial(AtariWrapper, frame_skip=2)]}))[1]
     assert assert_same_game(source, library_env(BREAKOUT, frame_skip=2), 200)
-    source = open_agent(path, BREAKOUT, {"wrappers": ["gymnasium.wrappers:AtariPreprocessing"]})[1]
+    source = open_agent(path, BREAKOUT, InputOptions.of(**{"wrappers": ["gymnasium.wrappers:AtariPreprocessing"]}))[1]
     with closing(GuardedEnv(source)) as env, gym.wrappers.AtariPreprocessing(gym.make(BREAKOUT)) as reference:
         np.testing.assert_array_equal(env.reset(3)[-1], reference.reset(seed=3)[0])
     with pytest.raises(InputError, match="whole games"):
@@ -108,9 +109,9 @@ def test_a_users_own_preprocessing_works_or_is_refused(agents):
 
 
 def test_a_copy_is_made_and_reopened_in_the_frames_that_were_recorded(agents, tmp_path, monkeypatch):
-    monkeypatch.setattr("brittle.learn.recipes._CLONING_UPDATES", 3)
+    monkeypatch.setattr("brittle.learn.copying._CLONING_UPDATES", 3)
     game = "ALE/Breakout-v5"
     brittle.record(agents(game), game, steps=20, max_steps=20, out=tmp_path / "log.npz")
     brittle.clone(tmp_path / "log.npz", game, method="bc", episodes=1, max_steps=200, out=tmp_path / "copy")
     assert native.header_of((tmp_path / "copy").read_bytes())["format"] == 2
-    assert_same_game(open_agent(tmp_path / "copy", None, {})[1], library_env(game), 20)
+    assert_same_game(open_agent(tmp_path / "copy", None, InputOptions.of())[1], library_env(game), 20)

@@ -199,7 +199,7 @@ def test_a_named_wrapper_must_be_repeated_or_waived(tmp_path, config):
     assert brittle.evaluate(path, wrappers=[Flip]) == brittle.evaluate(path, lambda: Flip(Noise())) != plain
     waived = brittle.evaluate(path, env_kwargs={})
     assert waived.returns == plain.returns and "without Flip" in waived.notes[0]
-    assert brittle.evaluate(brittle.load_agent(path, Noise, env_kwargs={}), Noise) == plain
+    assert brittle.evaluate(brittle.load_agent(path, Noise, env_kwargs={}), Noise).returns == plain.returns
 
 
 def test_named_arguments_must_be_repeated(tmp_path):

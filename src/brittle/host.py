@@ -6,21 +6,28 @@ serves every environment and agent, and is compiled once for all objects of the 
 
 import functools
 import itertools
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
+_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
 _objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _tickets = itertools.count()
 _users_x64: list[bool] = []
 _failures: list[BaseException] = []
-_methods: dict[tuple[int, str], Callable[..., Any]] = {}
+_bound_functions: dict[tuple[int, Callable[..., Any], bool], Callable[..., Any]] = {}
+
+# JAX does not read this variable itself. Handing each small call to another thread doubles its time.
+if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH") == "false":
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def ticket(target: object) -> np.ndarray:
@@ -30,14 +37,17 @@ def ticket(target: object) -> np.ndarray:
     return np.asarray(number, np.int32)
 
 
+def holder_of(ticket: Any) -> Any:
+    return _objects[int(np.asarray(ticket))]
+
+
 def call(ticket: Any, method: str, results: tuple[jax.ShapeDtypeStruct, ...], *arguments: Any) -> Any:
     """From traced code, call a method that takes arrays and returns a tuple of arrays."""
 
-    def invoke(number: Any, *arrays: Any) -> tuple[np.ndarray, ...]:
+    def invoke(number: Any, *arrays: Any) -> tuple[Any, ...]:
         try:
             with users_numerics():
-                values = getattr(_objects[int(np.asarray(number))], method)(*(np.asarray(a).copy() for a in arrays))
-            return tuple(np.asarray(value, like.dtype) for value, like in zip(values, results, strict=True))
+                return getattr(holder_of(number), method)(*(np.asarray(array).copy() for array in arrays))
         except BaseException as error:
             _failures.append(error)
             raise
@@ -46,9 +56,12 @@ def call(ticket: Any, method: str, results: tuple[jax.ShapeDtypeStruct, ...], *a
         for buffer, value in zip(buffers, invoke(*arrays), strict=True):
             np.asarray(buffer)[...] = value
 
+    def typed(*arrays: Any) -> tuple[np.ndarray, ...]:
+        return tuple(np.asarray(value, like.dtype) for value, like in zip(invoke(*arrays), results, strict=True))
+
     if jax.default_backend() == "cpu":  # about 20 times as fast as io_callback, but needs host memory
         return buffer_callback(fill, results, has_side_effect=True)(ticket, *arguments)
-    return io_callback(invoke, results, ticket, *arguments)
+    return io_callback(typed, results, ticket, *arguments)
 
 
 @contextmanager
@@ -87,31 +100,88 @@ def users_numerics() -> AbstractContextManager[Any]:
     return jax.enable_x64(True) if any(_users_x64) else nullcontext()
 
 
+def namespace(array: Any) -> Any:
+    """`numpy` for an array from Python, and `jax.numpy` within compiled code."""
+    return np if isinstance(array, np.ndarray) else jnp
+
+
+def where_rows(mask: Any, chosen: Any, otherwise: Any) -> Any:
+    return namespace(mask).where(mask.reshape(-1, *[1] * (np.ndim(chosen) - 1)), chosen, otherwise)
+
+
 @functools.cache
-def _compiled(structure: Any, method: str) -> Callable[..., Any]:
-    return jax.jit(lambda leaves, *arrays: getattr(jax.tree.unflatten(structure, leaves), method)(*arrays))
+def compiler_options(*, brief: bool) -> dict[str, Any] | None:
+    """With XLA's fusion emitters a small network trains twice as fast on a CPU, and takes twice as long to compile."""
+    if not brief:
+        return None
+    try:
+        jax.jit(lambda: None, compiler_options=_QUICK_TO_COMPILE).lower().compile()
+    except jax.errors.JaxRuntimeError:  # they are no stable interface, and a release without them is only slower
+        return None
+    return _QUICK_TO_COMPILE
 
 
-def _bound(module: Any, method: str) -> Callable[..., Any]:
-    """Kept while the module lives, since flattening it for each call would take longer than the call."""
-    key = id(module), method
-    if key not in _methods:
-        leaves, structure = jax.tree.flatten(module)
-        _methods[key] = functools.partial(_compiled(structure, method), tuple(leaves))
-        weakref.finalize(module, _methods.pop, key)
-    return _methods[key]
+@functools.cache
+def jit(function: Callable[..., Any], *, brief: bool = True) -> Callable[..., Any]:
+    """`brief` programs run for less time than the fastest code would take to compile."""
+    return jax.jit(function, compiler_options=compiler_options(brief=brief))
 
 
-def batched(module: Any, method: str, *arrays: np.ndarray) -> np.ndarray:
-    """From Python, run a module's method on any number of observations, padded so that few shapes are compiled."""
-    count, is_large = len(arrays[0]), arrays[0][:1].size > 1000
-    size = 8 if is_large else 32 if count <= 32 else 128 if count <= 1024 else 1024
-    run, parts = _bound(module, method), []
-    arrays = (narrowed(arrays[0]), *arrays[1:])
-    for start in range(0, count, size):
-        rows = [array[start : start + size] for array in arrays]
-        if missing := size - len(rows[0]):
-            rows = [np.concatenate([part, np.zeros((missing, *part.shape[1:]), part.dtype)]) for part in rows]
+@functools.cache
+def _jitted(structure: Any, function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
+    def run(leaves: list[Any], *arrays: Any) -> Any:
         with numerics():
-            parts.append(np.asarray(run(*rows)))
-    return np.concatenate(parts)[:count]
+            return function(jax.tree.unflatten(structure, leaves), *arrays)
+
+    run.__name__ = function.__name__
+    return jit(run, brief=brief)
+
+
+def _bound(module: Any, function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
+    """Kept while the module lives, since flattening it for each call would take longer than the call."""
+    key = id(module), function, brief
+    if key not in _bound_functions:
+        leaves, structure = jax.tree.flatten(module)
+        with numerics():
+            _bound_functions[key] = functools.partial(
+                _jitted(structure, function, brief), tuple(jax.device_put(leaves))
+            )
+        weakref.finalize(module, _bound_functions.pop, key)
+    return _bound_functions[key]
+
+
+def _padded(array: np.ndarray, size: int) -> np.ndarray:
+    if len(array) == size:
+        return array
+    rows = np.zeros((size, *array.shape[1:]), array.dtype)
+    rows[: len(array)] = array
+    return rows
+
+
+def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> Any:
+    count = len(arrays[0])
+    size = 8 if arrays[0].size > 1000 * count else 32 if count <= 32 else 128 if count <= 1024 else 1024
+    run = _bound(module, function, size in (32, 128))
+    with numerics() if jax.config.jax_enable_x64 else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
+        parts = [
+            run(*(_padded(array[start : start + size], size) for array in arrays)) for start in range(0, count, size)
+        ]
+    if len(parts) == 1 and not isinstance(parts[0], tuple):
+        return np.asarray(parts[0])[:count]
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function of a module, a batch of observations, and other arrays with a row for each.
+
+    Given NumPy arrays, it runs compiled, on rows that are padded so that few shapes arise. Within compiled code it is
+    the function itself.
+    """
+
+    @functools.wraps(function)
+    def call(module: Any, obs: Any, *arrays: Any) -> Any:
+        if isinstance(obs, np.ndarray):
+            return _in_batches(module, function, (narrowed(obs), *arrays))
+        return function(module, obs, *arrays)
+
+    return call

@@ -26,11 +26,6 @@ class UserFile:
     companions: tuple[str, ...] = ()  # files that it names, relative to its folder
 
 
-@functools.cache
-def _absolute(location: str, working_directory: Path) -> Path:
-    return (working_directory / location).resolve()
-
-
 class _Imported(NamedTuple):
     module: ModuleType
     files: dict[str, str | None]  # its own, those of the modules that it brought in, and the data that they read
@@ -43,7 +38,8 @@ _imported: dict[Path, _Imported] = {}
 def _import_file(path: Path) -> ModuleType:
     if path not in _imported:
         name = f"_brittle_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
-        module = sys.modules[name] = ModuleType(name)
+        module = ModuleType(name)
+        sys.modules[name] = module
         module.__file__ = str(path)
         known = set(sys.modules)
         sys.path.append(str(path.parent))
@@ -76,10 +72,10 @@ class Reference:
     text: str
     copy: Path | None = None  # of its file, on another machine
 
-    @property
+    @functools.cached_property
     def file(self) -> Path | None:
         location = self.text.rpartition(":")[0]
-        return self.copy or (_absolute(location, Path.cwd()) if location.endswith(".py") else None)
+        return self.copy or (Path(location).resolve() if location.endswith(".py") else None)
 
     @property
     def name(self) -> str:
@@ -87,6 +83,8 @@ class Reference:
 
     def module(self) -> ModuleType:
         location = self.text.rpartition(":")[0]
+        if self.file in _imported:
+            return _imported[self.file].module
         with as_input_error(f"Cannot import {location}"):
             if file := self.file:
                 return _import_file(file)

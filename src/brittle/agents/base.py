@@ -5,40 +5,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from brittle import host
-from brittle.agents.network import Network
 from brittle.agents.origin import Origin
+from brittle.agents.policy import Decision, NetworkPolicy, Policy, scores_of
 from brittle.envs.spaces import Spaces, channels_last_shape
 from brittle.errors import InputError
-
-
-class Policy(eqx.Module):
-    """An agent's decision, in a form that compiled code can call."""
-
-    @abstractmethod
-    def choose(self, obs: Array, noise: Array) -> Array:
-        """Action indices. `noise` holds one uniform number from [0, 1) a row, and is all the randomness there is."""
-
-
-def sample(weights: Array, noise: Array) -> Array:
-    """An index for each row, drawn in proportion to its weights."""
-    cumulative = weights @ jnp.triu(jnp.ones((weights.shape[-1],) * 2))  # faster than cumsum on a CPU
-    return jnp.sum(cumulative < (1 - noise[:, None]) * cumulative[:, -1:], axis=-1, dtype=jnp.int32)
-
-
-class NetworkPolicy(Policy):
-    network: Network
-    sampled: bool = eqx.field(static=True, default=False)
-
-    def choose(self, obs: Array, noise: Array) -> Array:
-        scores = self.network(obs)
-        return sample(jax.nn.softmax(scores), noise) if self.sampled else jnp.argmax(scores, axis=-1)
+from brittle.networks import Network
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -73,13 +46,14 @@ class Agent(ABC):
         """The network that decides, for attacks that have the weights. A wrapper passes its agent's on."""
         return None
 
-    @abstractmethod
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
-        """The index of the preferred action for each observation."""
+    def decide(self, obs: np.ndarray, noise: np.ndarray | None = None) -> Decision:
+        """On each observation as an episode's first."""
+        return self.policy(self.policy.init(len(obs)), obs, np.zeros(len(obs), np.float32) if noise is None else noise)[
+            1
+        ]
 
-    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Action indices, as the agent is deployed."""
-        return host.batched(self.policy, "choose", obs, noise)
+    def greedy(self, obs: np.ndarray) -> np.ndarray:
+        return self.decide(obs).mode
 
     def act(self, observations: Any) -> np.ndarray:
         """A batch of raw observations -> a batch of greedy actions."""
@@ -117,28 +91,4 @@ class NetworkAgent(Agent):
         return self
 
     def scores(self, obs: np.ndarray) -> np.ndarray:
-        return host.batched(self.network, "scores", obs)
-
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
-        return self.scores(obs).argmax(-1)
-
-    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return super().choose(obs, noise) if self.sampled else self.greedy(obs)
-
-
-class BlackBox:
-    """All that a black-box method gets of an agent: it acts, and counts its queries."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self.is_random = agent.is_random
-        self.queries = 0
-
-    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        self.queries += len(obs)
-        return self._agent.choose(obs, noise)
-
-    def compiled(self, queries: int) -> Policy:
-        """The agent for a compiled loop, whose number of queries is known beforehand."""
-        self.queries += queries
-        return self._agent.policy
+        return scores_of(self.network, obs)

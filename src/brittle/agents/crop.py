@@ -1,7 +1,7 @@
 """Constrained Randomization of Policy (Behzadan and Hsu, Algorithm 3, with its test turned the right way)."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,10 @@ import numpy as np
 from jax import Array
 
 from brittle import host
-from brittle.agents.base import Agent, NetworkAgent, Policy, sample
-from brittle.agents.network import Network
+from brittle.agents.base import Agent, NetworkAgent
+from brittle.agents.policy import Decision, Memory, Policy
+from brittle.networks import Network
+from brittle.networks.distributions import weighted_choice
 
 _DRAWS = 2**14
 _MULTIPLIER = 6229  # near _DRAWS over the golden ratio squared, so that successive steps spread evenly
@@ -30,16 +32,30 @@ def own_values(agent: Agent) -> Network | None:
     return agent.white_box.network if agent.white_box and agent.white_box.outputs == "values" else None
 
 
+@final
 class Randomiser(Policy):
     base: Policy
     values: Network
-    omega: Array
+    omega: np.ndarray
 
-    def among_admitted(self, obs: Array, own: Array, noise: Array) -> Array:
+    def init(self, count: int) -> Memory:
+        return self.base.init(count)
+
+    def __call__(self, memory: Memory, obs: Any, noise: Any) -> tuple[Memory, Decision]:
+        memory, own = self.base(memory, obs, noise)
+        action = self._among_admitted(obs, own.action.astype(np.int32), noise)
+        return memory, Decision(own.mode, action)
+
+    @property
+    def uses_noise(self) -> bool:
+        return True
+
+    @host.compiled
+    def _among_admitted(self, obs: Array, own: Array, noise: Array) -> Array:
         q = self.values(obs)
         near = (value_gaps(q, own) <= self.omega) & (self.omega > 0)
         admitted = near | jax.nn.one_hot(own, q.shape[-1], dtype=bool)
-        return sample(admitted.astype(jnp.float32), self._own_draw(noise))
+        return weighted_choice(admitted.astype(jnp.float32), self._own_draw(noise))
 
     @property
     def depth(self) -> int:
@@ -49,9 +65,6 @@ class Randomiser(Policy):
         """The digits of `noise` that the agent hardly uses, taken one congruential step further by each wrapper."""
         digits = (noise * 2**24).astype(jnp.uint32) * jnp.uint32(pow(_MULTIPLIER, self.depth, _DRAWS))
         return (digits % _DRAWS).astype(jnp.float32) / _DRAWS
-
-    def choose(self, obs: Array, noise: Array) -> Array:
-        return self.among_admitted(obs, self.base.choose(obs, noise), noise)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,7 +76,7 @@ class CropAgent(Agent):
     omega: float
 
     def _new_policy(self) -> Policy:
-        return Randomiser(self.base.policy, self.values, jnp.float32(self.omega))
+        return Randomiser(self.base.policy, self.values, np.asarray(self.omega, np.float32))
 
     @property
     def is_random(self) -> bool:
@@ -77,16 +90,11 @@ class CropAgent(Agent):
     def white_box(self) -> NetworkAgent | None:
         return self.base.white_box
 
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
-        return self.base.greedy(obs)
-
-    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return host.batched(self.policy, "among_admitted", obs, self.base.choose(obs, noise), noise)
-
     def act(self, observations: Any, rng: np.random.Generator | None = None) -> np.ndarray:
         """The defended actions: a defence that acted greedily would hide nothing."""
         batch = self._batch(observations)
-        return self.choose(batch, np.random.default_rng(rng).random(len(batch), np.float32)) + self.action_start
+        noise = np.random.default_rng(rng).random(len(batch), np.float32)
+        return self.decide(batch, noise).action + self.action_start
 
 
 def defend(agent: Agent, values: Network, omega: float) -> CropAgent:

@@ -14,9 +14,9 @@ from brittle.agents import native
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent, defend, own_values
 from brittle.agents.fitting import in_key_order, rearranged
-from brittle.agents.network import Network
 from brittle.agents.origin import Origin
 from brittle.errors import InputError
+from brittle.networks import Network
 
 
 def _weights_sha256(agent: Agent) -> str:

@@ -5,7 +5,6 @@ from dataclasses import asdict, replace
 from brittle import usercode
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent
-from brittle.agents.network import Network
 from brittle.agents.origin import Origin
 from brittle.agents.statistics import REMEDY
 from brittle.envs.layout import Layout, describe_layout, layout_of, positions
@@ -13,6 +12,7 @@ from brittle.envs.sb3_atari import AtariSettings, settings_of
 from brittle.envs.source import EnvSource
 from brittle.envs.strides import could_be_a_step
 from brittle.errors import InputError
+from brittle.networks import Network
 
 
 def with_its_frames(agent: Agent, source: EnvSource) -> EnvSource:
@@ -73,13 +73,7 @@ def _check_starts(agent: Agent, source: EnvSource) -> None:
 
 def rearranged(network: Network, wanted: Layout, held: Layout) -> Network:
     """The same function of a Dict, for features in another order of its keys."""
-    order = positions(wanted, held)
-    inputs = network.inputs
-    first, *rest = network.layers
-    return Network(
-        replace(inputs, offset=inputs.offset[order], scale=inputs.scale[order], clip=inputs.clip[order]),
-        (replace(first, weight=first.weight[order]), *rest),
-    )
+    return network.reordered(positions(wanted, held))
 
 
 def in_key_order(agent: Agent, wanted: Layout, held: Layout) -> Agent:

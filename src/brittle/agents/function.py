@@ -1,28 +1,36 @@
 """Any Python function as a black-box agent."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, final
 
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
-from jax import Array
 
 from brittle import host, usercode, watchdog
-from brittle.agents.base import Agent, Policy
+from brittle.agents.base import Agent
+from brittle.agents.policy import Decision, Memory, Policy
 from brittle.agents.statistics import Statistics
 from brittle.envs.batch import in_full_precision
 from brittle.errors import InputError, as_input_error
 
+_AGENT = int(watchdog.Activity.AGENT)
 
+
+@final
 class _HostPolicy(Policy):
     ticket: np.ndarray
 
-    def choose(self, obs: Array, noise: Array) -> Array:
-        return host.call(self.ticket, "answer", (jax.ShapeDtypeStruct((len(obs),), jnp.int32),), obs)[0]
+    def __call__(self, memory: Memory, obs: Any, noise: Any) -> tuple[Memory, Decision]:
+        if isinstance(obs, np.ndarray):
+            action = host.holder_of(self.ticket).greedy(obs)
+        else:
+            (action,) = host.call(self.ticket, "answer", (jax.ShapeDtypeStruct((len(obs),), jnp.int32),), obs)
+        return memory, Decision(action, action)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,11 +56,18 @@ class FunctionAgent(Agent):
         return not self.draws_by_itself
 
     def answer(self, obs: np.ndarray) -> tuple[np.ndarray]:
-        """For compiled training."""
-        return (self.greedy(in_full_precision(obs)),)
+        """For compiled training, which often asks about one step's successors and then the next step's states."""
+        obs = in_full_precision(obs)
+        if self.draws_by_itself:
+            return (self.greedy(obs),)
+        if (key := obs.tobytes()) not in self._latest:
+            self._latest.clear()
+            self._latest[key] = self.greedy(obs)
+        return (self._latest[key],)
 
-    def choose(self, obs: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        return self.greedy(obs)
+    @functools.cached_property
+    def _latest(self) -> dict[bytes, np.ndarray]:
+        return {}
 
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         answers = self.answers(obs)
@@ -63,21 +78,32 @@ class FunctionAgent(Agent):
             return answers.argmax(1)
         first = self.action_start
         last = first + self.n_actions - 1
-        if not (valid := (answers >= first) & (answers <= last) & (answers == np.floor(answers))).all():
-            raise InputError(f"The agent {name} chose {answers[~valid][0]:g}, but the actions are {first} to {last}.")
-        return answers.ravel().astype(np.int32) - first
+        chosen = answers.ravel()
+        if wrong := set(chosen.tolist()) - self._allowed:
+            raise InputError(f"The agent {name} chose {min(wrong):g}, but the actions are {first} to {last}.")
+        return chosen.astype(np.int32) - first
+
+    @functools.cached_property
+    def _allowed(self) -> set[int]:
+        return set(range(self.action_start, self.action_start + self.n_actions))
 
     def answers(self, obs: np.ndarray) -> np.ndarray:
         """A row for each observation: its action, or a score for each action."""
         function = usercode.resolve(self.function)
         heartbeat = watchdog.heartbeat
         answers = []
-        with as_input_error(f"The agent {self.origin.name} raised an error"), watchdog.inside(watchdog.Activity.AGENT):
-            for argument in self._arguments(obs):
-                heartbeat.enter(watchdog.Activity.AGENT)
-                answers.append(np.asarray(_without_state(function(argument))))
-            answer = answers[0] if self.batched else np.array([one.ravel() for one in answers])
         count = len(obs)
+        try:
+            for argument in self._arguments(obs):
+                heartbeat.enter(_AGENT)
+                one = function(argument)
+                answers.append(one if type(one) is int else np.array(_without_state(one)))
+            answer = np.asarray(answers[0] if self.batched else _rows(answers))
+        except (Exception, SystemExit):
+            with as_input_error(f"The agent {self.origin.name} raised an error"):
+                raise
+        finally:
+            heartbeat.leave()
         if answer.dtype.kind not in "biuf" or answer.shape not in ((count,), (count, 1), (count, self.n_actions)):
             raise InputError(
                 f"The agent {self.origin.name} gave {answer.dtype} of shape {answer.shape} for {count} observations. "
@@ -103,6 +129,11 @@ class FunctionAgent(Agent):
         if self.batch_axis:
             return [rows] if self.batched else list(rows[:, None])
         return rows.tolist() if spaces.kind == "discrete" else list(rows)
+
+
+def _rows(answers: list[Any]) -> list[Any]:
+    """Plain numbers, the usual case, need no array each."""
+    return answers if all(type(answer) is int for answer in answers) else list(map(np.ravel, answers))
 
 
 def _without_state(answer: Any) -> Any:

@@ -59,7 +59,8 @@ class LoadOptions:
 
 
 def _locate(given: str | Path) -> Path:
-    path, zipped = Path(given).expanduser(), Path(f"{given}.zip").expanduser()
+    path = Path(given).expanduser()
+    zipped = Path(f"{given}.zip").expanduser()
     if not path.is_file() and zipped.is_file():
         return zipped
     return zoo.agent_in(path) if path.is_dir() else path

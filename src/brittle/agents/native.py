@@ -5,39 +5,22 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent, defend
-from brittle.agents.network import Inputs, Layer, Network
 from brittle.agents.origin import Origin
 from brittle.envs.layout import Part
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.errors import InputError, check_format
+from brittle.networks import Network
+from brittle.networks.storage import pack, unpack
 
-# Format 2 adds `atari`, `original` and `own_values`. A file without them is written as 1, which older releases read.
+# Format 2 adds `atari`, `original` and `own_values`, and 3 networks that are no plain chain.
+# A file is written in the lowest format that holds it, so that older releases read it where they can.
 FORMAT = 2
-_INPUT_ARRAYS = ("offset", "scale", "clip")
 _ORIGIN = ("env", "env_changes", "frame_stack", "frame_size")
-
-
-def pack(network: Network, prefix: str, tensors: dict[str, Any]) -> dict[str, Any]:
-    tensors |= {f"{prefix}.{name}": getattr(network.inputs, name) for name in _INPUT_ARRAYS}
-    for index, layer in enumerate(network.layers):
-        tensors |= {f"{prefix}.{index}.weight": layer.weight, f"{prefix}.{index}.bias": layer.bias}
-    layers = [{"activation": layer.activation, "stride": layer.stride} for layer in network.layers]
-    return {"image": network.inputs.image, "n_states": network.inputs.n_states, "layers": layers}
-
-
-def unpack(layout: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) -> Network:
-    def array(name: str) -> Any:
-        return jnp.asarray(tensors[f"{prefix}.{name}"])
-
-    inputs = Inputs(*map(array, _INPUT_ARRAYS), image=layout["image"], n_states=layout["n_states"])
-    layers = (Layer(array(f"{i}.weight"), array(f"{i}.bias"), **layer) for i, layer in enumerate(layout["layers"]))
-    return Network(inputs, tuple(layers))
 
 
 def origin_header(origin: Origin) -> dict[str, Any]:
@@ -59,6 +42,9 @@ def origin_from(header: dict[str, Any]) -> Origin:
 
 
 def with_header(header: dict[str, Any], tensors: dict[str, Any]) -> bytes:
+    networks = header.get("network"), header.get("crop", {}).get("values")
+    if any("nodes" in layout for layout in networks if layout):
+        header = header | {"format": 2}
     arrays = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
     return safetensors.numpy.save(arrays, {"brittle": json.dumps(header)})
 
@@ -94,7 +80,8 @@ def header_of(data: bytes) -> dict[str, Any] | None:
 
 
 def from_bytes(data: bytes) -> Agent:
-    header, tensors = header_of(data), safetensors.numpy.load(data)
+    header = header_of(data)
+    tensors = safetensors.numpy.load(data)
     assert header is not None
     if "own_values" in header:
         raise InputError("This file only says that CRoP uses the audited agent's own Q-values. Name that agent.")

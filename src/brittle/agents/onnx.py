@@ -2,7 +2,7 @@
 
 import functools
 import os
-import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,21 @@ from brittle.usercode import UserFile
 _DTYPES = {"float": np.float32, "double": np.float64}
 
 
+def _external_locations(message: Any) -> Iterator[str]:
+    """Tensors can be anywhere in a model: in initialisers, attributes, subgraphs and functions."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_locations(part)
+
+
 def _weight_files(path: Path) -> tuple[str, ...]:
-    """Those that a model names as external data: protobuf entries with the key `location`, inside its own folder."""
-    entries = re.findall(rb"\n\x08location\x12(?=(.)(.{1,127}))", path.read_bytes(), re.DOTALL)
-    names = {rest[: length[0]].decode(errors="replace") for length, rest in entries}
+    """Those that a model names as external data, inside its own folder."""
+    model = import_extra("onnx", "onnx").load(path, format="protobuf", load_external_data=False)
+    names = {name for name in _external_locations(model) if isinstance(name, str)}  # bytes, if it is not UTF-8
     inside = (
         name for name in names if name.isprintable() and not Path(name).is_absolute() and ".." not in Path(name).parts
     )
@@ -29,7 +40,8 @@ class OnnxFunction:
     """A batch of observations -> one output of the model."""
 
     def __init__(self, path: Path, action_start: int) -> None:
-        self._file, self._action_start = UserFile(path.resolve(), _weight_files(path.resolve())), action_start
+        self._file = UserFile(path.resolve(), _weight_files(path.resolve()))
+        self._action_start = action_start
         self.output = ""
 
     @property
@@ -46,7 +58,8 @@ class OnnxFunction:
         runtime = import_extra("onnxruntime", "onnx")
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 4
         return runtime.InferenceSession(self._file.path, options, providers=["CPUExecutionProvider"])
 
     def input_for(self, obs: np.ndarray) -> tuple[np.ndarray, int | None]:
@@ -54,7 +67,8 @@ class OnnxFunction:
         inputs = self.session.get_inputs()
         if len(inputs) != 1:
             raise InputError(f"The model takes {len(inputs)} inputs; brittle needs one. Wrap it in a Python function.")
-        shape, kind = inputs[0].shape, inputs[0].type.removeprefix("tensor(").removesuffix(")")
+        shape = inputs[0].shape
+        kind = inputs[0].type.removeprefix("tensor(").removesuffix(")")
         layouts = [
             obs,
             obs[:, None],
@@ -75,7 +89,9 @@ class OnnxFunction:
 
     def run(self, obs: np.ndarray, output: str) -> np.ndarray:
         rows, size = self.input_for(obs)
-        step, name, parts = len(rows) if size is None else max(size, 1), self.session.get_inputs()[0].name, []
+        step = len(rows) if size is None else max(size, 1)
+        name = self.session.get_inputs()[0].name
+        parts = []
         for start in range(0, len(rows), step):
             part = np.resize(rows[start : start + step], (step, *rows.shape[1:]))
             answer = np.asarray(self.session.run([output], {name: part[0] if size == 0 else part})[0])
@@ -93,7 +109,8 @@ def read_onnx(path: Path, spaces: Spaces, probes: np.ndarray, output: str | None
     names = [candidate.name for candidate in function.session.get_outputs()]
     if output is not None and output not in names:
         raise InputError(f"The model has no output {output!r}. Give --output one of {', '.join(names)}.")
-    repeatable, random = {}, {}
+    repeatable = {}
+    random = {}
     for name in [output] if output else names:
         answer = function.run(probes, name)
         if answer.shape[1] == spaces.n_actions:

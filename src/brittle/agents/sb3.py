@@ -6,15 +6,12 @@ import json
 import math
 import re
 import zipfile
-from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
-import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents.base import NetworkAgent
-from brittle.agents.network import ACTIVATIONS, Inputs, Layer, Network, make_inputs
 from brittle.agents.origin import Origin
 from brittle.agents.own_statistics import Trace
 from brittle.agents.state_dict import WAY_OUT, dense_layer, without_compile_prefixes
@@ -25,6 +22,18 @@ from brittle.envs.layout import layout_of
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.envs.spaces import channels_first, channels_last_shape
 from brittle.errors import InputError
+from brittle.networks import (
+    ACTIVATIONS,
+    Activation,
+    Affine,
+    Convolution,
+    Dense,
+    Inputs,
+    Network,
+    Operation,
+    make_inputs,
+)
+from brittle.networks.operations import on_device
 
 _STANDARD_POLICIES = ("stable_baselines3.", "sb3_contrib.qrdqn.", "sb3_contrib.trpo.")
 _STANDARD_EXTRACTORS = (
@@ -51,6 +60,20 @@ def _space_type(space: dict[str, Any]) -> str:
 def _holds_pixels(space: dict[str, Any]) -> bool:
     bounds = [set(re.findall(r"\d+", str(space.get(name)))) for name in ("low", "high")]
     return space.get("dtype") == "uint8" and bounds == [{"0"}, {"255"}]
+
+
+def _flattening_channels_last(operations: list[Operation], channels: int) -> list[Operation]:
+    """PyTorch flattens an image channels first, so the first dense layer's rows change places."""
+    operations = list(operations)
+    for index, operation in enumerate(operations):
+        if isinstance(operation, Convolution):
+            channels = len(operation.bias)
+        elif isinstance(operation, Dense):
+            weight = np.asarray(operation.weight)
+            reordered = weight.reshape(channels, -1, weight.shape[1]).swapaxes(0, 1).reshape(weight.shape)
+            operations[index] = Dense(on_device(reordered), operation.bias)
+            break
+    return operations
 
 
 class SavedModel:
@@ -108,12 +131,10 @@ class SavedModel:
         if extractor is not None and not re.fullmatch(_STANDARD_EXTRACTORS, str(extractor)):
             raise _cannot_rebuild(f"the features extractor {extractor}")
 
-    def _layers(self) -> list[Layer]:
+    def _operations(self) -> list[Operation]:
         """The layers that act. Every other weight must be one that acting never uses."""
-        unread, activation = (
-            {n: w for n, w in self._weights.items() if not n.startswith(_NOT_USED_TO_ACT)},
-            self._activation(),
-        )
+        unread = {n: w for n, w in self._weights.items() if not n.startswith(_NOT_USED_TO_ACT)}
+        activation = self._activation()
 
         def pop(name: str) -> tuple[np.ndarray, np.ndarray]:
             return unread.pop(f"{name}.weight"), unread.pop(f"{name}.bias")
@@ -126,36 +147,33 @@ class SavedModel:
 
         extractor = f"{self._q_prefix}.features_extractor" if self._q_prefix else "features_extractor"
         if any(name.startswith("pi_features_extractor.") for name in unread):
-            unread, extractor = (
-                {n: w for n, w in unread.items() if not n.startswith(extractor)},
-                "pi_features_extractor",
-            )
-        layers = [
-            Layer(
-                jnp.asarray(weight.transpose(2, 3, 1, 0), jnp.float32), jnp.asarray(bias, jnp.float32), "relu", stride
-            )
-            for (weight, bias), stride in zip(sequence(f"{extractor}.cnn"), _NATURE_STRIDES, strict=False)
-        ]
-        layers += [dense_layer(*pair, "relu") for pair in sequence(f"{extractor}.linear")]
+            unread = {n: w for n, w in unread.items() if not n.startswith(extractor)}
+            extractor = "pi_features_extractor"
+        operations: list[Operation] = []
+        for (weight, bias), stride in zip(sequence(f"{extractor}.cnn"), _NATURE_STRIDES, strict=False):
+            convolution = Convolution(on_device(weight.transpose(2, 3, 1, 0)), on_device(bias), stride)
+            operations += [convolution, Activation("relu")]
+        for weight, bias in sequence(f"{extractor}.linear"):
+            operations += dense_layer(weight, bias, "relu")
         if self._q_prefix:
             *hidden, last = sequence(f"{self._q_prefix}.{self._q_prefix}")
         else:
-            hidden, last = (
-                sequence("mlp_extractor.shared_net") + sequence("mlp_extractor.policy_net"),
-                pop("action_net"),
-            )
+            hidden = sequence("mlp_extractor.shared_net") + sequence("mlp_extractor.policy_net")
+            last = pop("action_net")
         if unread:
             raise _cannot_rebuild(f"the weights {next(iter(unread))}")
-        return [*layers, *(dense_layer(*pair, activation) for pair in hidden), dense_layer(*last, "identity")]
+        for weight, bias in hidden:
+            operations += dense_layer(weight, bias, activation)
+        return operations + dense_layer(*last, "identity")
 
-    def _inputs(self, first: Layer, statistics: Statistics | None) -> tuple[Inputs, tuple[int, ...]]:
+    def _inputs(self, first: Affine, statistics: Statistics | None) -> tuple[Inputs, tuple[int, ...]]:
         space = self._data["observation_space"]
         kind = _space_type(space)
         if kind == "Discrete":
             return make_inputs((), n_states=int(space["n"])), ()
         shape = tuple(space.get("_shape", space.get("shape"))) if kind == "Box" else (len(first.weight),)
         pixels = len(shape) == 3 and _holds_pixels(space)
-        image = pixels or first.stride > 0
+        image = pixels or isinstance(first, Convolution)
         if image and not channels_first(shape):
             raise _cannot_rebuild(f"images of shape {shape}, whose channels are not first")
         features = channels_last_shape(shape) if image else (math.prod(shape),)
@@ -172,17 +190,16 @@ class SavedModel:
     def agent(self, statistics: Statistics | None, *, settled: bool = True) -> NetworkAgent:
         """Unless `settled`, an environment is still to confirm that the agent needs no statistics."""
         self._check_classes()
-        layers, actions = self._layers(), self._data["action_space"]
-        inputs, shape = self._inputs(layers[0], statistics)
-        if inputs.image:  # PyTorch flattens channels first, and brittle last
-            index = next(index for index, layer in enumerate(layers) if not layer.stride)
-            weight, channels = layers[index].weight, len(layers[index - 1].bias) if index else shape[0]
-            reordered = weight.reshape(channels, -1, weight.shape[1]).swapaxes(0, 1).reshape(weight.shape)
-            layers[index] = replace(layers[index], weight=reordered)
-        network, n_actions = Network(inputs, tuple(layers)), int(actions["n"])
+        operations = self._operations()
+        assert isinstance(operations[0], Affine)
+        inputs, shape = self._inputs(operations[0], statistics)
+        if inputs.image:
+            operations = _flattening_channels_last(operations, shape[0])
+        network = Network.chain(inputs, operations)
+        n_actions = int(self._data["action_space"]["n"])
         if self._q_prefix == "quantile_net":
             quantiles = network.n_outputs // n_actions
-            network = network.then(jnp.tile(jnp.eye(n_actions), (quantiles, 1)) / quantiles)
+            network = network.then(np.tile(np.eye(n_actions), (quantiles, 1)) / quantiles)
         pair = None if settled else self.trace.pair
         origin = Origin(
             notes=(statistics.note,) if statistics else (),

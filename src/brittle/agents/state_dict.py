@@ -6,23 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents.base import NetworkAgent
 from brittle.agents.checkpoint import Extras, entries_of, is_about_outcomes
-from brittle.agents.network import ACTIVATIONS, Layer, Network, make_inputs
 from brittle.agents.numbering import Numbering
 from brittle.agents.origin import Origin
 from brittle.agents.statistics import Statistics
 from brittle.errors import InputError
+from brittle.networks import ACTIVATIONS, Activation, Dense, Network, Operation, make_inputs
+from brittle.networks.operations import on_device
 
 WAY_OUT = "Export it to ONNX, or give a Python function as file.py:name."
 _NOT_USED_TO_ACT = re.compile(r"critic|value|target|(^|[._])v[f]?([._]|$)")
 
 
-def dense_layer(weight: np.ndarray, bias: np.ndarray, activation: str) -> Layer:
-    return Layer(jnp.asarray(weight.T, jnp.float32), jnp.asarray(bias, jnp.float32), activation)
+def dense_layer(weight: np.ndarray, bias: np.ndarray, activation: str) -> list[Operation]:
+    """From PyTorch's weights, which have the axes (out, in)."""
+    return [Dense(on_device(weight.T), on_device(bias)), Activation(activation)]
 
 
 def without_compile_prefixes(weights: dict[str, Any]) -> dict[str, Any]:
@@ -123,10 +124,9 @@ class Checkpoint:
         if any(later.shape[1] != earlier.shape[0] for earlier, later in itertools.pairwise(matrices)):
             raise InputError(f"The layers {', '.join(names)} do not form one chain. {WAY_OUT}")
         activations = self._activations(activation)
-        layers = tuple(
-            dense_layer(matrix, self._weights.get(f"{name}bias", np.zeros(len(matrix))), after)
-            for name, matrix, after in zip(names, matrices, activations, strict=True)
-        )
+        operations: list[Operation] = []
+        for name, matrix, after in zip(names, matrices, activations, strict=True):
+            operations += dense_layer(matrix, self._weights.get(f"{name}bias", np.zeros(len(matrix))), after)
         shape = (self._size,)
         inputs = make_inputs(shape)
         origin = Origin(env_changes=self.extras.env_changes())
@@ -138,7 +138,7 @@ class Checkpoint:
             origin = replace(origin, layout=statistics.layout).noting(statistics.note)
         # The file cannot say that its outputs are values, so they are never taken to be in units of return.
         return NetworkAgent(
-            network=Network(inputs, layers),
+            network=Network.chain(inputs, operations),
             outputs="logits",
             obs_shape=shape,
             n_actions=len(matrices[-1]),

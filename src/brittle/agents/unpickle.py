@@ -55,7 +55,8 @@ class StateDict(dict[Any, Any]):
 
 
 def _from_bytes(data: Any, dtype: Record, shape: Any = (), order: str = "C", axes: Any = None) -> np.ndarray:
-    code, byte_order = dtype.arguments[0], dtype.state[1]
+    code = dtype.arguments[0]
+    byte_order = dtype.state[1]
     if code[0] not in "biuf":
         return np.empty(0)  # text and objects are never needed
     array = np.frombuffer(data, byte_order + code).reshape(shape, order="F" if order == "F" else "C")
@@ -71,7 +72,8 @@ class _Array(Record):
 class _Tensor(Record):
     def array(self) -> np.ndarray:
         storage, offset, shape, strides = self.arguments[:4]
-        dtype, data = np.dtype(storage["dtype"]), storage["data"]
+        dtype = np.dtype(storage["dtype"])
+        data = storage["data"]
         check_size("A tensor", math.prod(shape) * dtype.itemsize, MAX_AGENT_BYTES)
         last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
         if min(offset, *strides, 0) < 0 or (math.prod(shape) and (last + 1) * dtype.itemsize > len(data)):
@@ -150,10 +152,12 @@ def read_torch(data: bytes) -> Any:
         return _plain(content, {})
     if _Unpickler(file).load() != _LEGACY_MAGIC:
         raise InputError("This is a pickle, but not one of PyTorch weights. Give the agent's own file.")
-    _version, _machine = _Unpickler(file).load(), _Unpickler(file).load()
+    _version = _Unpickler(file).load()
+    _machine = _Unpickler(file).load()
     unpickler = _Unpickler(file)
     content = unpickler.load()
     for key in _Unpickler(file).load():
-        storage, count = unpickler.storages[key], int.from_bytes(file.read(8), "little")
+        storage = unpickler.storages[key]
+        count = int.from_bytes(file.read(8), "little")
         storage["data"] = file.read(count * np.dtype(storage["dtype"]).itemsize)
     return _plain(content, {})

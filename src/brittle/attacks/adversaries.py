@@ -3,68 +3,95 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
-from brittle.agents.base import BlackBox
-from brittle.agents.network import Network
-from brittle.attacks import sensors, timing
-from brittle.attacks.games import Algorithm2, Counted, PaidPerStep, Sight, Steering
-from brittle.attacks.gradient import Pusher
-from brittle.envs.batch import training_env
-from brittle.learn.dqn import DQNConfig, new_dqn
-from brittle.learn.driver import Trained, Validation, train
-from brittle.learn.recipes import Task
+from brittle import host
+from brittle.agents.policy import BlackBox
+from brittle.attacks.games import Algorithm2, Game, PaidPerStep, Steering
+from brittle.disturbances.base import Attack
+from brittle.disturbances.forcing import AboveThreshold, AdversaryInputs, Commanded, CopysWorst, LearnedAdvantage
+from brittle.disturbances.gradient import PGD
+from brittle.disturbances.sensors import Directed, Towards
+from brittle.envs.batch import Env, training_env
+from brittle.learn.dqn import DQN, DQNConfig, new_dqn
+from brittle.learn.driver import train
+from brittle.learn.task import Settled, Task, settling
+from brittle.learn.trained import Trained
+from brittle.learn.validation import Validation
+from brittle.networks import Inputs, Network, make_inputs
 from brittle.runs.context import Context
-from brittle.scoring.play import Forcing, Spoofing, play, scores
+from brittle.scoring.rollout import rehearse
 
 _COMPANION_PAPER = DQNConfig()  # arXiv 1906.01110
 _WORKERS = 4
 _LEARNED = DQNConfig(final_learning_rate=1e-4, batch=64, target_period=100, exploration_share=0.3, n_step=3)
 _STEERING_WORKERS = 8
 _STEERING = DQNConfig(final_learning_rate=1e-4, batch=64, target_period=50, exploration_share=0.5, n_step=8)
+_STEPS_A_CHECK = 5000
+_FORCING = Attack(Commanded())
+
+
+def _learner_inputs(seen: AdversaryInputs, example: np.ndarray) -> tuple[Inputs, np.ndarray]:
+    """And an example of what they take."""
+    if seen.inputs.image:
+        return seen.inputs, example
+    shape = jax.eval_shape(seen, host.narrowed(example[None]), np.zeros(1, np.int32)).shape[1:]
+    return make_inputs(shape), np.zeros(shape, np.float32)
 
 
 @dataclass(frozen=True)
-class Arena:
+class AdversaryTrainer:
     task: Task
     agent: BlackBox
     steps: int
     seed: int
     validation_seeds: list[int]
     context: Context
+    settled: Settled | None = None
 
-    def _net_damage(self, forcer: Callable[[Network], timing.Forcer], cost: float) -> Validation:
-        def judge(network: Network) -> float:
-            episodes = play(self.task.source, self.agent, self.validation_seeds, Forcing(forcer(network)))
-            return -float(np.mean([episode.score + cost * len(episode.forced) for episode in episodes]))
+    def _validation(self, attack: Callable[[Network], Attack], cost: float, episodes: int | None = None) -> Validation:
+        def net_damage(network: Network) -> float:
+            (played,) = rehearse(self.task.source, self.agent, self.validation_seeds[:episodes], [attack(network)])
+            return -float(np.mean(played.returns + cost * played.forced))
 
-        return Validation(judge, 20)  # these adversaries can collapse at any time
+        # These adversaries can collapse at any time, so they are checked often.
+        return Validation(net_damage, int(np.clip(self.steps // _STEPS_A_CHECK, 3, 20)), at_start=False)
 
-    def algorithm2(self, copy: Network, best_return: float, *, counted: bool = False) -> Trained:
-        learner = new_dqn(_COMPANION_PAPER, self.task.inputs, self.task.survey.observations[0], 2, self.seed)
-        with training_env(self.task.source, 1) as env:
-            game = Algorithm2(env, self.agent.compiled(self.steps), copy, jnp.float32(best_return))
-            judge = self._net_damage(lambda network: timing.algorithm2(network, copy), 1.0)
-            return train(learner, Counted(game) if counted else game, self.steps, self.seed, self.context, judge)
+    def _train(self, learner: DQN, game: Callable[[Env], Game], validation: Validation) -> Trained:
+        with training_env(self.task.source, learner.workers) as env:
+            trained = train(learner, game(env), self.steps, self.seed, self.context, validation)
+        self.agent.queries.count += int(trained.steps.max())
+        return trained
 
-    def learned(self, sight: Sight, cost: float) -> Trained:
-        inputs, example = sight.learner_inputs(self.task.survey.observations[0])
-        scale = self.task.reward_scale
+    def algorithm2(self, copy: Network, best_return: float) -> Trained:
+        example = self.task.survey.observations[0]
+        learner = new_dqn(_COMPANION_PAPER, self.task.inputs, example, 2, self.seed, **self.task.an_update_a_step)
+        validation = self._validation(lambda network: Attack(CopysWorst(copy, network)), cost=1.0)
+        return self._train(
+            learner,
+            lambda env: Algorithm2(env, self.agent.uncounted(), _FORCING, copy, float(best_return)),
+            settling(validation, self.settled, patience=1),
+        )
+
+    def learned(self, seen: AdversaryInputs, cost: float) -> Trained:
+        inputs, example = _learner_inputs(seen, self.task.survey.observations[0])
         workers = self.task.workers(_WORKERS)
-        learner = new_dqn(_LEARNED, inputs, example, sight.n_actions, self.seed, reward_scale=scale, workers=workers)
-        with training_env(self.task.source, workers) as env:
-            game = PaidPerStep(env, self.agent.compiled(self.steps), sight, jnp.float32(cost))
-            judge = self._net_damage(lambda q: timing.above_threshold(timing.LearnedAdvantage(q, sight), 0.0), cost)
-            return train(learner, game, self.steps, self.seed, self.context, judge)
+        scale = self.task.reward_scale
+        learner = new_dqn(_LEARNED, inputs, example, seen.n_actions, self.seed, reward_scale=scale, workers=workers)
+        validation = self._validation(lambda q: Attack(AboveThreshold(LearnedAdvantage(q, seen), 0.0)), cost)
+        return self._train(
+            learner,
+            lambda env: PaidPerStep(env, self.agent.uncounted(), _FORCING, seen, float(cost)),
+            validation,
+        )
 
-    def director(self, pusher: Pusher, bound: np.ndarray) -> Trained:
-        def judge(network: Network) -> float:
-            attack = Spoofing(sensors.steered(pusher, network), bound)
-            return -float(scores(play(self.task.source, self.agent, self.validation_seeds[:8], attack)).mean())
-
-        workers = self.task.workers(_STEERING_WORKERS)
-        learner = self.task.new_dqn(_STEERING, self.seed, workers=workers)
-        with training_env(self.task.source, workers) as env:
-            game = Steering(env, self.agent.compiled(2 * self.steps), pusher)
-            return train(learner, game, self.steps, self.seed, self.context, Validation(judge, 6))
+    def director(self, pgd: PGD) -> Trained:
+        learner = self.task.new_dqn(_STEERING, self.seed, workers=self.task.workers(_STEERING_WORKERS))
+        validation = self._validation(lambda network: Attack(Directed(pgd, network), pgd.bound), cost=0.0, episodes=8)
+        attack = Attack(Towards(pgd), pgd.bound)
+        return self._train(
+            learner,
+            lambda env: Steering(env, self.agent.uncounted(), attack),
+            validation._replace(checkpoints=min(6, validation.checkpoints - 1)),
+        )

@@ -1,5 +1,6 @@
 """Runs a command in a child process, so that the user hears why it ended even if their code crashes or hangs it."""
 
+import gc
 import os
 import signal
 import sys
@@ -62,6 +63,8 @@ def supervise(command: Callable[[], None]) -> None:
             return command()
         finally:
             watchdog.heartbeat.leave(watchdog.Activity.FINISHED)
+            gc.freeze()  # or else Python walks all of JAX's objects several times on its way out
+    gc.freeze()
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     status = CRASHED
     try:

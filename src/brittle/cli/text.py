@@ -11,8 +11,8 @@ from brittle.errors import NOT_RUN, printable
 from brittle.report.words import figure, label, plural
 
 if TYPE_CHECKING:
-    from brittle.commands.basic import Evaluation
     from brittle.commands.compare import Comparison
+    from brittle.commands.evaluate import Evaluation
     from brittle.runs.results import Results
 
 _MOST_FINDINGS = 14
@@ -78,6 +78,7 @@ def show_comparison(comparison: "Comparison") -> None:
         say(f"{name}: {before} -> {after}", "bold")
     changed = [row for row in comparison.rows if row["changed"]]
     for row in changed:
+        assert row["low"] is not None and row["high"] is not None
         change = f"{row['difference']:+.3g}, 95% interval {figure(row['low'])} to {figure(row['high'])}"
         say(f"  {label(row['keys'])}, {row['metric']}: {figure(row['before'])} -> {figure(row['after'])} ({change})")
     kind = "paired" if comparison.paired else "unpaired"

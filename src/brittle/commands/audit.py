@@ -1,6 +1,5 @@
 """`brittle audit`."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,69 +8,59 @@ from typing import Any
 from brittle.agents import native
 from brittle.agents.base import Agent
 from brittle.agents.load import fingerprint
-from brittle.commands.basic import check_watched, trained_agent
-from brittle.commands.common import ENV_OPTIONS, command, for_training, gather, publish, take, user_files, worst_first
-from brittle.commands.inputs import open_agent
-from brittle.demos.load import load_demonstrations
+from brittle.commands.inputs import for_training, open_agent, open_source, user_files
+from brittle.commands.publish import gather, publish, worst_first
+from brittle.commands.record import check_watched
+from brittle.commands.train import trained_agent
+from brittle.demos.base import Demonstrations
 from brittle.envs.sharing import Sharing
-from brittle.envs.source import EnvLike, open_env
+from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
 from brittle.errors import InputError
-from brittle.learn.recipes import Task
+from brittle.learn.task import Task
 from brittle.provenance import files_read
-from brittle.report.tensorboard import check_available
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import run_folder
 from brittle.runs.identity import UserCode
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
-from brittle.scoring.play import play
+from brittle.scoring.rollout import play
 from brittle.seeds import held_out
-from brittle.settings import AuditSettings, parse_rule
-from brittle.studies import evidence, films, gate, suite
+from brittle.settings.audit import AuditOptions, AuditSettings
+from brittle.studies import films, gate, resuming, suite
 from brittle.studies.audit import Audit
 
 _DEMONSTRATION_STEPS = 60_000  # enough for PPO on CartPole
 _ON_THE_SPOT = "agent.safetensors"
 
 
-def _trained_on_the_spot(env: EnvLike | None, options: dict[str, Any], progress: bool) -> tuple[Agent, Any]:
-    source = for_training(open_env(env or "CartPole-v1", **take(options, ENV_OPTIONS)))
+def _trained_on_the_spot(options: AuditOptions) -> tuple[Agent, EnvSource]:
+    source = for_training(open_source(options.env or "CartPole-v1", options))
     steps = _DEMONSTRATION_STEPS if source.name == "CartPole-v1" else None
-    agent, _ = trained_agent("ppo", source, steps, options.get("seed") or 0, progress)
+    agent, _ = trained_agent("ppo", source, steps, options.seed, options.progress)
     return replace(agent, origin=replace(agent.origin, path=_ON_THE_SPOT)), source
 
 
-@command
-def audit(
-    agent: Any = None,
-    env: EnvLike | None = None,
-    *,
-    demos: str | Path | None = None,
-    require: str | Sequence[str] = (),
-    out: str | Path | None = None,
-    jobs: int | None = None,
-    ray: str | None = None,
-    progress: bool = True,
-    tensorboard: str | Path | None = None,
-    **options: Any,
-) -> Results:
-    """Find how an agent breaks. `options` are the command's, with underscores for dashes."""
-    execution = Execution(jobs, progress, ray)
-    check_available(tensorboard)
-    rules = [parse_rule(text) for text in ([require] if isinstance(require, str) else require)]
-    on_the_spot = agent is None
+def _logged_demos(options: AuditOptions, source: EnvSource) -> Demonstrations | None:
+    if options.demos is None:
+        return None
+    from brittle.demos.load import load_demonstrations  # it brings pandas and SciPy
+
+    return load_demonstrations(options.demos, source)
+
+
+def audit(options: AuditOptions, execution: Execution) -> Results:
+    settings = options.part(AuditSettings)
+    on_the_spot = options.agent is None
     with files_read() as read:
-        if on_the_spot:
-            agent, env = _trained_on_the_spot(env, options, progress)
+        agent, env = _trained_on_the_spot(options) if on_the_spot else (options.agent, options.env)
         loaded, source = open_agent(agent, env, options)
-        settings = AuditSettings.of(**options)
         check_watched(max(settings.demo_counts), source)
         task = Task(source, survey(source, settings.seed))
         # An environment that fails does so here, before any training.
-        play(source, loaded, held_out(2, settings.seed, "trial"))
-    watched = None if demos is None else load_demonstrations(demos, source)
-    study = Audit(task, loaded, settings, watched, rules=tuple(rules))
+        play(source, loaded.policy, held_out(2, settings.seed, "trial"))
+    watched = _logged_demos(options, source)
+    study = Audit(task, loaded, settings, watched, rules=options.rules)
     work = suite.jobs(study)
     if source.sharing is Sharing.SIMULATOR:
         execution = replace(execution, jobs=1)  # the simulator may be shared between processes too
@@ -81,12 +70,12 @@ def audit(
     identity |= {"env_fingerprint": task.survey.fingerprint, "demos_sha256": watched and watched.sha256()}
     code = None
     if not (source.is_stock and loaded.white_box):
-        code = UserCode(user_files(source, read) | loaded.origin.files, partial(evidence.contradiction, study))
-    with run_folder(out, f"{Path(loaded.origin.name).stem}-{settings.preset}", identity, code) as folder:
+        code = UserCode(user_files(source, read) | loaded.origin.files, partial(resuming.contradiction, study))
+    with run_folder(options.out, f"{Path(loaded.origin.name).stem}-{settings.preset}", identity, code) as folder:
         if on_the_spot:
             write_atomically(folder.path / "networks" / _ON_THE_SPOT, native.to_bytes(loaded))
         outcomes, failures = run_jobs("Auditing", work, folder, execution)
-        if code and (difference := evidence.clean_contradiction(study, folder)):
+        if code and (difference := resuming.clean_contradiction(study, folder)):
             folder.clear()
             raise InputError(
                 f"The jobs played another agent or environment than this process has: {difference}. Its code changed "
@@ -98,9 +87,9 @@ def audit(
         found, results.warnings = suite.findings(study, outcomes, results.measurements)
         results.findings = worst_first(found)
         results.skipped = suite.skipped(study)
-        results.gate = [gate.verdict_on(rule, found) for rule in rules]
+        results.gate = [gate.verdict_on(rule, found) for rule in options.rules]
         films.add_film(study, folder, outcomes, results)
-        publish(results, folder, outcomes, tensorboard)
+        publish(results, folder, outcomes, options.tensorboard)
     return results
 
 

@@ -1,26 +1,25 @@
 """`brittle byzantine`."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from brittle.commands.common import ENV_OPTIONS, command, for_training, gather, publish, take, user_files, worst_first
+from brittle.commands.inputs import for_training, open_source, user_files
+from brittle.commands.publish import gather, publish, worst_first
 from brittle.envs.sharing import Sharing
-from brittle.envs.source import EnvLike, open_env
+from brittle.envs.source import EnvLike
 from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.faults import FAULTS, Details, opposites_of
-from brittle.learn.recipes import DEFAULT_STEPS, Task
+from brittle.learn.task import Task
+from brittle.learn.training import DEFAULT_STEPS
 from brittle.provenance import files_read
-from brittle.report.tensorboard import check_available
-from brittle.runs.cluster import LOCAL
 from brittle.runs.folder import run_folder
 from brittle.runs.identity import UserCode
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
-from brittle.settings import A2C_ROLLOUT, ByzantineSettings
+from brittle.settings.byzantine import A2C_ROLLOUT, ByzantineOptions, ByzantineSettings, RemoteWorkers
 from brittle.studies import byzantine as study
 from brittle.studies.byzantine_findings import findings
 
@@ -28,7 +27,8 @@ _ATARI_STEPS = {"compact": 2_000_000, "paper": 10_000_000}
 
 
 def _details(task: Task, settings: ByzantineSettings) -> Details:
-    spaces, observations = task.source.spaces, task.survey.observations
+    spaces = task.source.spaces
+    observations = task.survey.observations
     opposites = np.arange(spaces.n_actions)
     if settings.fault == "opposite":
         with task.source.make() as env:
@@ -76,9 +76,8 @@ def _check_faults_happen(fleet: study.Fleet) -> None:
         )
 
 
-def plan(env: EnvLike, **options: Any) -> study.Fleet:
-    env_options = take(options, ENV_OPTIONS)
-    settings = ByzantineSettings.of(**options)
+def _fleet(options: ByzantineOptions) -> study.Fleet:
+    settings = options.part(ByzantineSettings)
     for option, names, known in (("fault", [settings.fault], FAULTS), ("defences", settings.defences, AGGREGATORS)):
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"--{option} cannot be {unknown[0]!r}: choose from {', '.join(known)}.")
@@ -87,7 +86,7 @@ def plan(env: EnvLike, **options: Any) -> study.Fleet:
             f"Remote workers send steps, not gradients, so they cannot have the fault {settings.fault}. "
             "Leave out --remote-workers."
         )
-    source = for_training(open_env(env, **env_options), settings.preset)
+    source = for_training(open_source(options.env, options), settings.preset)
     if source.sharing is Sharing.SIMULATOR and settings.workers > (settings.actors or 1):
         raise InputError(
             f"Instances of {source.name} share one simulator, and a fleet's workers step side by side. Give each "
@@ -101,36 +100,24 @@ def plan(env: EnvLike, **options: Any) -> study.Fleet:
     return fleet
 
 
-@command
-def byzantine(
-    env: EnvLike,
-    *,
-    out: str | Path | None = None,
-    jobs: int | None = None,
-    ray: str | None = None,
-    progress: bool = True,
-    tensorboard: str | Path | None = None,
-    **options: Any,
-) -> Results:
-    """Train A2C with faulty workers. `options` are the command's, with underscores for dashes."""
-    remote = bool(options.get("remote_workers"))
-    execution = Execution(jobs, progress, ray or (LOCAL if remote else None), jobs_stay=remote)
-    check_available(tensorboard)
+def plan(env: EnvLike, **options: Any) -> study.Fleet:
+    """The fleet that `brittle.byzantine` would train, given the same."""
+    return _fleet(ByzantineOptions.of(env=env, **options))
+
+
+def byzantine(options: ByzantineOptions, execution: Execution) -> Results:
     with files_read() as read:
-        fleet = plan(env, **options)
+        fleet = _fleet(options)
     source = fleet.task.source
-    identity = {
-        "command": "byzantine",
-        **source.describe(),
-        **fleet.settings.model_dump(exclude={"remote_workers", "actors", "worker_timeout"}),
-    }
-    identity |= {"remote_workers": True} if remote else {}  # their checkpoints differ
+    identity = {"command": "byzantine", **source.describe()}
+    identity |= fleet.settings.model_dump(exclude=set(RemoteWorkers.model_fields))
+    identity |= {"remote_workers": True} if options.remote_workers else {}  # their checkpoints differ
     identity |= {"steps": fleet.steps, "episodes": fleet.episodes, "env_fingerprint": fleet.task.survey.fingerprint}
     code = None if source.is_stock else UserCode(user_files(source, read))
-    with run_folder(out, f"byzantine-{source.name}", identity, code) as folder:
+    with run_folder(options.out, f"byzantine-{source.name}", identity, code) as folder:
         outcomes, failures = run_jobs("Training", [*study.jobs(fleet), study.blind_play_job(fleet)], folder, execution)
         results = gather("byzantine", folder, outcomes, failures)
         found, results.warnings = findings(fleet, outcomes, results.measurements)
         results.findings = worst_first(found)
-        publish(results, folder, outcomes, tensorboard)
+        publish(results, folder, outcomes, options.tensorboard)
     return results

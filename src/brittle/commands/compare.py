@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypedDict, get_args
 
 import numpy as np
 
@@ -15,12 +15,23 @@ from brittle.settings import Headline
 _EXPECTED_TO_DIFFER = ("agent", "agent_sha256", "agent_fingerprint", "env_fingerprint", "play_fingerprint")
 
 
+class Change(TypedDict):
+    keys: dict[str, Any]
+    metric: str
+    before: float
+    after: float
+    difference: float  # after minus before, with its 95% interval
+    low: float | None
+    high: float | None
+    changed: bool
+
+
 @dataclass(frozen=True)
 class Comparison:
     paired: bool
     notes: list[str]
     findings: dict[str, tuple[str, str]]
-    rows: list[dict[str, Any]]  # `difference`, `low` and `high` are of after minus before
+    rows: list[Change]
 
 
 def _headline(finding: Finding | None) -> str:
@@ -29,32 +40,46 @@ def _headline(finding: Finding | None) -> str:
     return f"{'above ' if finding.above else ''}{finding.value:g} {finding.units}".strip()
 
 
-def _difference(before: list[Sample], after: list[Sample], paired: bool) -> dict[str, Any]:
-    old, new = (np.array([s.values for s in sorted(group, key=lambda s: s.run)]) for group in (before, after))
+def _table(samples: list[Sample]) -> np.ndarray:
+    return np.array([sample.values for sample in sorted(samples, key=lambda sample: sample.run)])
+
+
+def _unpaired_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float | None, float | None]:
+    old_mean, _, old_high = interval(old)
+    new_mean, _, new_high = interval(new)
+    difference = new_mean - old_mean
+    if old_high is None or new_high is None:
+        return difference, None, None
+    half_width = math.hypot(old_high - old_mean, new_high - new_mean)
+    return difference, difference - half_width, difference + half_width
+
+
+def _difference(before: list[Sample], after: list[Sample], paired: bool) -> Change:
+    old = _table(before)
+    new = _table(after)
     if paired and len(old) == len(new):
         episodes = min(old.shape[1], new.shape[1])
-        old, new = old[:, :episodes], new[:, :episodes]
+        old = old[:, :episodes]
+        new = new[:, :episodes]
         difference, low, high = interval(new - old)
     else:
-        (old_mean, _, old_high), (new_mean, _, new_high) = interval(old), interval(new)
-        difference, low, high = new_mean - old_mean, None, None
-        if old_high is not None and new_high is not None:
-            half_width = math.hypot(old_high - old_mean, new_high - new_mean)
-            low, high = difference - half_width, difference + half_width
-    changed = low is not None and high is not None and (low > 0 or high < 0)
-    figures = {
-        "before": float(old.mean()),
-        "after": float(new.mean()),
-        "difference": difference,
-        "low": low,
-        "high": high,
-    }
-    return {"keys": before[0].keys, "metric": before[0].metric, **figures, "changed": changed}
+        difference, low, high = _unpaired_interval(old, new)
+    return Change(
+        keys=before[0].keys,
+        metric=before[0].metric,
+        before=float(old.mean()),
+        after=float(new.mean()),
+        difference=difference,
+        low=low,
+        high=high,
+        changed=low is not None and high is not None and (low > 0 or high < 0),
+    )
 
 
-def compare(before: str | Path, after: str | Path) -> Comparison:
+def compare(before: Path, after: Path) -> Comparison:
     """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
-    old, new = load_results(before), load_results(after)
+    old = load_results(before)
+    new = load_results(after)
     for key in ("command", "paper", "env"):
         if old.settings.get(key) != new.settings.get(key):
             raise InputError(
@@ -66,7 +91,8 @@ def compare(before: str | Path, after: str | Path) -> Comparison:
         for key, value in old.settings.items()
         if key not in _EXPECTED_TO_DIFFER and value != new.settings.get(key)
     ]
-    old_tables, new_tables = (tables(stored_samples(Path(folder))) for folder in (before, after))
+    old_tables = tables(stored_samples(before))
+    new_tables = tables(stored_samples(after))
     if not old_tables or not new_tables:
         raise InputError(
             f"{after if old_tables else before} lacks its jobs folder, which holds each episode's figures."

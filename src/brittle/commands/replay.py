@@ -12,11 +12,12 @@ import numpy as np
 from brittle import redaction, usercode
 from brittle.agents.base import Agent
 from brittle.agents.load import fingerprint
-from brittle.commands.common import command
 from brittle.commands.inputs import open_agent
-from brittle.envs.source import EnvLike, EnvSource
+from brittle.envs.source import EnvSource
 from brittle.errors import InputError, as_input_error
 from brittle.runs.results import Results, load_results
+from brittle.settings.basic import ReplayOptions
+from brittle.settings.groups import AgentFormat, InputOptions
 from brittle.studies import evidence
 
 
@@ -26,29 +27,43 @@ class Replayed:
     problems: list[str]
 
 
-def _reopen(
-    results: Results, folder: Path, agent: Any, env: EnvLike | None, options: dict[str, Any]
-) -> tuple[Agent, EnvSource]:
+def _audited_agent(results: Results, options: ReplayOptions) -> Any:
+    if options.agent:
+        return options.agent
+    for path in (options.folder / "networks" / "agent.safetensors", results.agent_source.get("agent")):
+        if path and Path(path).exists():
+            return Path(path)
+    raise InputError(f"Name the audited agent ({results.settings['agent']}) with --agent.")
+
+
+def _input_options(results: Results, options: ReplayOptions) -> InputOptions:
+    """The audit's own, under those that the caller gives."""
+    settings = results.settings
+    env_kwargs = settings["env_kwargs"] | (options.env_kwargs or {})
+    if hashed := [name for name, value in env_kwargs.items() if redaction.is_hashed(value)]:
+        raise InputError(f"The folder holds only a hash of {hashed[0]}. Give it again: --env-kwargs {hashed[0]}=...")
+    agent_format = {name: getattr(options, name) or results.agent_source.get(name) for name in AgentFormat.model_fields}
+    return InputOptions.of(
+        **agent_format,
+        env_kwargs=env_kwargs,
+        wrappers=options.wrappers,
+        frame_stack=None if settings["frame_size"] else settings["frame_stack"],
+        max_steps=settings["max_steps"],
+        sampled=settings["sampled"],
+    )
+
+
+def _reopen(results: Results, options: ReplayOptions) -> tuple[Agent, EnvSource]:
     """Code is run only where the caller names it: a run folder may come from anyone."""
-    settings, stored = results.settings, dict(results.agent_source)
-    saved, recorded = folder / "networks" / "agent.safetensors", stored.pop("agent", "")
-    agent = agent or (saved if saved.exists() else Path(recorded) if recorded and Path(recorded).exists() else None)
-    if agent is None:
-        raise InputError(f"Name the audited agent ({settings['agent']}) with --agent.")
-    if env is None and usercode.is_reference(settings["env"]):
+    settings = results.settings
+    agent = _audited_agent(results, options)
+    if options.env is None and usercode.is_reference(settings["env"]):
         raise InputError(f"The audit's environment is code. To run it, say so: --env {settings['env']}")
-    if settings["wrappers"] and not options.get("wrappers"):
+    if settings["wrappers"] and not options.wrappers:
         raise InputError(
             f"The audit's wrappers are code. To run them, name each with --wrapper: {', '.join(settings['wrappers'])}"
         )
-    recorded_options = {name: settings[name] for name in ("env_kwargs", "frame_stack", "max_steps", "sampled")}
-    if settings["frame_size"]:
-        del recorded_options["frame_stack"]
-    env_kwargs = settings["env_kwargs"] | (options.get("env_kwargs") or {})
-    if hashed := [name for name, value in env_kwargs.items() if redaction.is_hashed(value)]:
-        raise InputError(f"The folder holds only a hash of {hashed[0]}. Give it again: --env-kwargs {hashed[0]}=...")
-    options = stored | recorded_options | options | {"env_kwargs": env_kwargs}
-    loaded, source = open_agent(agent, env or settings["env"], options)
+    loaded, source = open_agent(agent, options.env or settings["env"], _input_options(results, options))
     if "methods" not in settings:  # in folders of 0.2.1 and before, max_steps could only shorten an episode
         own_limit = replace(source, max_steps=None).time_limit
         source = replace(source, max_steps=min(source.step_cap, own_limit or source.step_cap))
@@ -57,14 +72,15 @@ def _reopen(
     return loaded, source
 
 
-@command
-def replay(folder: str | Path, agent: Any = None, env: EnvLike | None = None, **options: Any) -> Replayed:
+def replay(options: ReplayOptions) -> Replayed:
     """Check every line of episodes.jsonl, and that the rows of results.json are the means of those lines."""
-    folder, results = Path(folder), load_results(folder)
+    folder = options.folder
+    results = load_results(folder)
     if results.command != "audit":
         raise InputError(f"{folder} is a {results.command} run; only an audit has episodes to replay.")
-    loaded, source = _reopen(results, folder, agent, env, options)
-    problems, returns = [], defaultdict(list)
+    loaded, source = _reopen(results, options)
+    problems: list[str] = []
+    returns: dict[str, list[float]] = defaultdict(list)
     with as_input_error(f"Cannot read {folder / 'episodes.jsonl'}"), (folder / "episodes.jsonl").open("rb") as lines:
         for number, line in enumerate(map(json.loads, lines), 1):
             problems += [f"Line {number}: {problem}." for problem in evidence.problems(line, source, loaded, folder)]

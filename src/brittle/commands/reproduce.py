@@ -6,25 +6,23 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from brittle.agents import native
 from brittle.agents.base import Agent
 from brittle.agents.load import fit
 from brittle.commands.byzantine import plan
-from brittle.commands.common import command, gather, publish, worst_first
+from brittle.commands.publish import gather, publish, worst_first
 from brittle.envs.source import EnvSource, open_env
 from brittle.envs.survey import survey
 from brittle.errors import InputError
-from brittle.learn.recipes import Task
-from brittle.report.tensorboard import check_available
+from brittle.learn.task import Task
 from brittle.runs.context import Context
 from brittle.runs.folder import RunFolder, run_folder
 from brittle.runs.progress import duration
 from brittle.runs.results import Results
 from brittle.runs.runtime import cores
 from brittle.runs.schedule import Execution, run_jobs
-from brittle.settings import ReproduceSettings
+from brittle.settings.reproduce import ReproduceOptions, ReproduceSettings
 from brittle.studies.audit import Audit
 from brittle.studies.byzantine import Fleet, train_fleet
 from brittle.studies.papers import byzantine, byzantine_claims, imitation, imitation_claims
@@ -41,7 +39,8 @@ def _target(job: str, folder: RunFolder, source: EnvSource) -> Agent:
 
 
 def _imitation(settings: ReproduceSettings, folder: RunFolder, execution: Execution) -> Results:
-    source, effort = open_env(imitation.ENV), imitation.audit_settings(settings)
+    source = open_env(imitation.ENV)
+    effort = imitation.audit_settings(settings)
     task = Task(source, survey(source, settings.seed))
     targets, failures = run_jobs("Training the targets", imitation.target_jobs(task, settings), folder, execution)
     audits = {
@@ -119,26 +118,14 @@ def _byzantine(
     return results
 
 
-@command
-def reproduce(
-    paper: str,
-    *,
-    out: str | Path | None = None,
-    jobs: int | None = None,
-    ray: str | None = None,
-    progress: bool = True,
-    tensorboard: str | Path | None = None,
-    **options: Any,
-) -> Results:
-    """Run the experiments of the `imitation` or the `byzantine` paper, and judge its claims."""
-    settings, execution = ReproduceSettings.of(paper=paper, **options), Execution(jobs, progress, ray)
-    check_available(tensorboard)
-    fleets = _fleets(settings) if paper == "byzantine" else {}
+def reproduce(options: ReproduceOptions, execution: Execution) -> Results:
+    settings = options.part(ReproduceSettings)
+    fleets = _fleets(settings) if settings.paper == "byzantine" else {}
     identity = {"command": "reproduce", **settings.model_dump(exclude={"only", "seeds"})}
     identity |= byzantine.identity(settings.preset) if fleets else {"seeds": imitation.audit_settings(settings).seeds}
-    with run_folder(out, f"{paper}-{settings.preset}", identity) as folder:
+    with run_folder(options.out, f"{settings.paper}-{settings.preset}", identity) as folder:
         results = _byzantine(settings, fleets, folder, execution) if fleets else _imitation(settings, folder, execution)
         results.findings = worst_first(results.findings)
         results.warnings += [SMOKE] if settings.preset == "quick" else []
-        publish(results, folder, folder.finished(), tensorboard)
+        publish(results, folder, folder.finished(), options.tensorboard)
     return results

@@ -22,7 +22,8 @@ class Cells:
     """`table` holds text, and its index is the row's number in the file."""
 
     def __init__(self, table: Any, separator: str) -> None:
-        self.table, self._separator = table, separator
+        self.table = table
+        self._separator = separator
 
     def refuse(self, column: str, bad: Any, problem: str) -> None:
         if bad.any():

@@ -6,7 +6,6 @@ from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
@@ -28,7 +27,8 @@ class Played(NamedTuple):
 
 def play_actions(env: GuardedEnv, actions: np.ndarray, seed: int) -> Played:
     observations = [env.reset(seed)]
-    terminated = truncated = False
+    terminated = False
+    truncated = False
     for action in actions:
         observation, _, terminated, truncated = env.step(action)
         observations.append(observation)
@@ -109,6 +109,8 @@ class Dynamics:
 
     def _departures(self, features: np.ndarray, actions: np.ndarray, own: np.ndarray | None = None) -> Departures:
         """Steps of the model's own episodes, `own`, are compared only with other episodes, as a log's are."""
+        from scipy.spatial.distance import cdist  # slow to import, and most logs need no model
+
         changes = np.zeros((len(actions), _NEIGHBOURS, features.shape[1]))
         distance = np.full(len(actions), np.inf)
         for action in np.intersect1d(actions, self._actions):

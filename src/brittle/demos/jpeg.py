@@ -7,7 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from scipy.spatial import KDTree
 
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
@@ -46,6 +45,8 @@ def _are_codes(frames: np.ndarray) -> bool:
     _, firsts, true, counts = np.unique(packed, return_index=True, return_inverse=True, return_counts=True)
     if not 1 < len(firsts) <= _MOST_CODES:
         return False
+    from scipy.spatial import KDTree  # slow to import
+
     foreground = true != counts.argmax()
     stored = np.stack([_through_jpeg(frame) for frame in frames]).reshape(-1, channels)
     nearest = KDTree(pixels[firsts]).query(stored[foreground])[1]

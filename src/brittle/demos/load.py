@@ -6,7 +6,6 @@ from pathlib import Path
 from brittle.demos.base import Demonstrations
 from brittle.demos.minari import find_dataset, read_minari
 from brittle.demos.npz import read_npz, recorded_frames, write_npz
-from brittle.demos.table import read_table, write_table
 from brittle.demos.transitions import demonstrations_from
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, as_input_error
@@ -27,6 +26,8 @@ def load_demonstrations(given: str | Path | Demonstrations, source: EnvSource) -
             return demonstrations_from(read_npz(path), source)
         if path.suffix.lower() == ".npz":
             raise InputError(f"{path} is corrupt: it is no NumPy archive.")
+        from brittle.demos.table import read_table  # only tables need pandas, which is slow to import
+
         return demonstrations_from(read_table(path, source.spaces), source)
 
 
@@ -45,6 +46,8 @@ def source_for(given: str | Path | Demonstrations, source: EnvSource) -> EnvSour
 
 def save_demonstrations(demos: Demonstrations, source: EnvSource, path: Path) -> None:
     if path.suffix.lower() in (".csv", ".tsv"):
+        from brittle.demos.table import write_table
+
         write_table(demos, source.spaces.action_start, path)
     else:
         write_npz(demos, source, path)

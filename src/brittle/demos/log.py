@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from brittle.demos.names import FLAGS
 from brittle.envs.source import EnvSource
@@ -61,15 +60,26 @@ def read_flags(roles: dict[str, list[str]], read: Callable[[str], np.ndarray]) -
     return {"starts": flags.get("start")} | {role: flags.get(role) for role in ("done", "terminated", "truncated")}
 
 
+def _distinct(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's label, counted as they appear, and each label as a number: NaN where it is none."""
+    if column.dtype.kind in "biuf" and np.isfinite(column).all():
+        labels, firsts, codes = np.unique(column, return_index=True, return_inverse=True)
+        order = firsts.argsort()
+        return order.argsort()[codes], labels[order].astype(float)
+    import pandas as pd  # slow to import, and needed only for text and gaps
+
+    codes, labels = pd.factorize(column)
+    return codes, np.asarray(pd.to_numeric(labels, errors="coerce"), float)
+
+
 def read_labels(columns: list[np.ndarray]) -> np.ndarray:
     """One number for each combination of labels: in their own order if they count, and else as they appear."""
     combined = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        codes, labels = pd.factorize(column)
-        numbers = np.asarray(pd.to_numeric(labels, errors="coerce"), float)
-        if np.ptp(numbers) < 10 * len(labels):
+        codes, numbers = _distinct(column)
+        if np.ptp(numbers) < 10 * len(numbers):
             codes = np.unique(numbers, return_inverse=True)[1][codes]
-        combined = np.unique(combined * len(labels) + codes, return_inverse=True)[1]
+        combined = np.unique(combined * len(numbers) + codes, return_inverse=True)[1]
     return combined
 
 

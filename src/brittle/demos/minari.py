@@ -16,7 +16,8 @@ from brittle.limits import MAX_DEMOS_BYTES, check_size
 
 def find_dataset(given: str | Path) -> Path | None:
     """The data folder of a dataset, from its folder, a file in it, or its id. Nothing is downloaded."""
-    path, root = Path(given), Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    path = Path(given)
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     candidates = [path / "data", path, root / path / "data", *([path.parent] if path.suffix == ".hdf5" else [])]
     return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from brittle.demos.links import Links, Order, changes, find_links, leads_to
 from brittle.demos.log import Log
@@ -89,7 +88,7 @@ def _chained(log: Log) -> Order | None:
     assert log.next_observations is not None
     count = len(log.actions)
     keys = np.concatenate([_fingerprints(log.observations), _fingerprints(log.next_observations)])
-    seen, following = pd.factorize(keys)[0].reshape(2, count)
+    seen, following = np.unique(keys, return_inverse=True)[1].reshape(2, count)
     shown = np.bincount(seen, minlength=2 * count)
     going = ~log.flagged
     if np.mean(shown[following] > 1) > 0.2:

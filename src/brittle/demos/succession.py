@@ -3,7 +3,6 @@
 import functools
 
 import numpy as np
-from scipy.special import gammaincc
 
 from brittle.demos.dynamics import Dynamics, random_peers, z_score
 from brittle.demos.links import Links
@@ -165,6 +164,8 @@ class Succession:
         for size in range(2, _LONGEST_BLOCK + 1):
             joins = places[rows] % size == 0
             if joins.any() and surprise[joins].mean() > surprise.mean() + leap:
+                from scipy.special import gammaincc  # slow to import
+
                 chances[size] = gammaincc(joins.sum(), rarity[joins].sum())  # Fisher's method
         return min((size for size in chances if chances[size] < 1e-6), key=chances.__getitem__, default=None)
 

@@ -51,12 +51,14 @@ class _Serve(gym.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self.env.reset(seed=seed, options=options)
         observation, _, _, _, info = self.env.step(_FIRE)
-        self._lives, self._waiting = info["lives"], False
+        self._lives = info["lives"]
+        self._waiting = False
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         result = self.env.step(_FIRE if self._waiting else action)
-        self._lives, self._waiting = result[4]["lives"], result[4]["lives"] < self._lives
+        self._waiting = result[4]["lives"] < self._lives
+        self._lives = result[4]["lives"]
         return result
 
 
@@ -95,7 +97,8 @@ class Emulators:
 
     def reset(self, seeds: np.ndarray) -> tuple[np.ndarray]:
         observations, info = self._games.reset(seed=seeds)
-        self._lives, self._waiting = info["lives"].copy(), np.ones(len(seeds), bool)
+        self._lives = info["lives"].copy()
+        self._waiting = np.ones(len(seeds), bool)
         self._steps = np.zeros(len(seeds), int)
         return (observations,)
 
@@ -109,7 +112,8 @@ class Emulators:
         observations, scores, terminated, truncated, info = self._games.step(pressed)
         over = terminated | truncated
         lost_life = (info["lives"] < self._lives) & ~over  # after a game's end, `lives` is the next game's
-        self._lives, self._waiting = info["lives"].copy(), lost_life | over
+        self._lives = info["lives"].copy()
+        self._waiting = lost_life | over
         self._steps += 1
         if over.any():
             ended = over[:, None, None, None]

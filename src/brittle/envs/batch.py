@@ -18,6 +18,7 @@ from brittle.envs import atari
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
 from brittle.envs.twins import Twin
+from brittle.pytrees import Module
 from brittle.seeds import HELD_OUT
 
 
@@ -32,7 +33,7 @@ class Step(NamedTuple):
     game_over: Array
 
 
-class Workers(eqx.Module):
+class Workers(Module):
     """Randomness is drawn ahead, for many steps at once: a key split inside a CPU loop costs more than a step."""
 
     @property
@@ -112,7 +113,8 @@ class TwinEnv(BaseEnv):
         truncated = age + 1 >= self.twin.time_limit
         over = terminated | truncated
         onward = jnp.where(over[:, None], draw, physics)
-        successor, obs = self.twin.observe(jnp, physics), self.twin.observe(jnp, onward)
+        successor = self.twin.observe(jnp, physics)
+        obs = self.twin.observe(jnp, onward)
         step = Step(action, reward, successor, terminated, truncated, obs, reward, over)
         return (onward, jnp.where(over, 0, age + 1)), step
 
@@ -149,24 +151,25 @@ class HostEnv(BaseEnv):
 class _GymnasiumGroup:
     def __init__(self, source: EnvSource, count: int) -> None:
         self._envs = [GuardedEnv(source) for _ in range(count)]
-        self.latest: list[np.ndarray] = []
+        self._actions = source.spaces.actions
         self._clips = source.atari is not None
 
-    def reset(self, seeds: np.ndarray) -> tuple[Any]:
-        self.latest = [env.reset(int(seed)) for env, seed in zip(self._envs, seeds, strict=True)]
+    def reset(self, seeds: np.ndarray) -> tuple[np.ndarray]:
+        self.latest = np.stack([env.reset(seed) for env, seed in zip(self._envs, seeds.tolist(), strict=True)])
         return (self.latest,)
 
-    def step(self, actions: np.ndarray, seeds: np.ndarray) -> tuple[Any, ...]:
-        rows = []
-        for env, action, seed in zip(self._envs, actions.tolist(), seeds.tolist(), strict=True):
-            successor, reward, terminated, truncated = env.step(action)
-            over = terminated or truncated
-            onward = env.reset(seed) if over else successor
-            learned = np.sign(reward) if self._clips else reward
-            rows.append((learned, successor, terminated, truncated, onward, reward, over))
-        columns = tuple(zip(*rows, strict=True))
-        self.latest = list(columns[4])
-        return columns
+    def step(self, actions: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, ...]:
+        successors = onward = np.empty_like(self.latest)
+        steps = enumerate(zip(self._envs, self._actions.to_env(actions), strict=True))
+        score, terminated, truncated, _ = np.array([env.step_into(successors, row, one) for row, (env, one) in steps]).T
+        GuardedEnv.check_finite(self._envs, successors)
+        over = terminated + truncated
+        if np.count_nonzero(over):
+            onward = successors.copy()
+            for row in np.flatnonzero(over):
+                onward[row] = self._envs[row].reset(int(seeds[row]))
+        self.latest = onward
+        return np.sign(score) if self._clips else score, successors, terminated, truncated, onward, score, over
 
     def close(self) -> None:
         for env in self._envs:
@@ -180,7 +183,7 @@ def in_full_precision(obs: np.ndarray) -> np.ndarray:
     """An observation for each worker, with the digits put back that it lost on its way through compiled code."""
     if not _wide_groups:
         return obs
-    exact = np.stack(_wide_groups[-1].latest)
+    exact = _wide_groups[-1].latest
     return exact + (obs - exact.astype(np.float32)).astype(exact.dtype)
 
 

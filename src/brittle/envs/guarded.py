@@ -1,6 +1,7 @@
 """One Gymnasium environment, with a step cap and with its failures traced to a seed and a step."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -23,12 +24,13 @@ class GuardedEnv:
         self._source = source
         self._overrides = overrides
         self._spaces = source.spaces
+        self._shape = source.spaces.shape
+        self._flattened = source.spaces.flattened
         self._cap = source.step_cap
         self._takes_turns = source.sharing is Sharing.SIMULATOR
         self._env: gym.Env[Any, Any] | None = None
-        self._actions: list[int] = []
+        self._actions: list[Any] = []
         self._seed = self.steps = 0
-        self.capped = False
 
     @property
     def env(self) -> gym.Env[Any, Any]:
@@ -45,42 +47,65 @@ class GuardedEnv:
         self._seed = seed
         self._actions = []
         self.steps = 0
-        self.capped = False
         try:
             with watchdog.inside(Activity.STEP, seed):
                 observation = self._spaces.encode(env.reset(seed=seed)[0])
         except (Exception, SystemExit) as error:
             raise self._failure(f"raised {type(error).__name__}: {error}") from error
-        return self._checked(observation)
+        if observation.shape != self._shape:
+            raise self._wrong_shape(observation)
+        self.check_finite([self], observation[None])
+        return observation
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool]:
-        """Takes an action's index. Returns the observation, reward, terminated and truncated."""
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
+        """Takes an action as a policy gives it. Returns the observation, reward, terminated and truncated."""
+        obs = np.empty((1, *self._shape), self._spaces.dtype)
+        reward, terminated, truncated, _ = self.step_into(obs, 0, self._spaces.actions.to_env(action))
+        self.check_finite([self], obs)
+        return obs[0, ...], reward, terminated, truncated
+
+    def step_into(self, batch: np.ndarray, row: int, action: Any) -> tuple[float, bool, bool, bool]:
+        """The fast form, for the environment's own action. It writes the observation, which `check_finite` must see.
+
+        Returns the reward, terminated, truncated, and whether the step cap was the cause of that.
+        """
         if self._takes_turns:
-            if self._env is None and (ending := self._play_back()):
+            if self._env is None and (ending := self._play_back(batch, row)):
                 return ending
             self._actions.append(action)
-        env = self.env
+        env = self._env or self.env
         self.steps += 1
         heartbeat = watchdog.heartbeat
         heartbeat.enter(_STEP, self._seed, self.steps)
         try:
-            observation, reward, terminated, truncated, _ = env.step(int(action) + self._spaces.action_start)
-            observation = self._spaces.encode(observation)
+            observation, reward, terminated, truncated, _ = env.step(action)
+            if self._flattened or type(observation) is not np.ndarray:
+                observation = self._spaces.encode(observation)
             reward = float(reward)
         except (Exception, SystemExit) as error:
             raise self._failure(f"raised {type(error).__name__}: {error}") from error
         finally:
             heartbeat.leave()
+        if observation.shape != self._shape:
+            raise self._wrong_shape(observation)
         if not math.isfinite(reward):
             raise self._failure(f"returned a reward that is NaN or infinite ({reward})")
-        self.capped = self.steps >= self._cap and not (terminated or truncated)
-        return self._checked(observation), reward, bool(terminated), bool(truncated or self.capped)
+        batch[row] = observation
+        capped = self.steps >= self._cap and not (terminated or truncated)
+        return reward, bool(terminated), bool(truncated or capped), capped
 
-    def _play_back(self) -> tuple[np.ndarray, float, bool, bool] | None:
+    def _play_back(self, batch: np.ndarray, row: int) -> tuple[float, bool, bool, bool] | None:
         """The last step, where an episode that does not follow its seed ends sooner this time."""
         actions = self._actions
         self.reset(self._seed)
-        return next((step for step in map(self.step, actions) if step[2] or step[3]), None)
+        steps = (self.step_into(batch, row, action) for action in actions)
+        return next((step for step in steps if step[1] or step[2]), None)
+
+    @staticmethod
+    def check_finite(envs: Sequence["GuardedEnv"], batch: np.ndarray) -> None:
+        if batch.dtype.kind == "f" and np.count_nonzero(finite := np.isfinite(batch)) < batch.size:
+            row = finite.reshape(len(batch), -1).all(1).argmin()
+            raise envs[int(row)]._failure("returned an observation that is NaN or infinite")
 
     def render(self) -> np.ndarray:
         with watchdog.inside(Activity.RENDER, self._seed, self.steps):
@@ -94,12 +119,8 @@ class GuardedEnv:
             with watchdog.inside(Activity.CLOSE, self._seed):
                 env.close()
 
-    def _checked(self, observation: np.ndarray) -> np.ndarray:
-        if observation.shape != self._spaces.shape:
-            raise self._failure(f"returned the shape {observation.shape}, where its space says {self._spaces.shape}")
-        if observation.dtype.kind == "f" and np.count_nonzero(np.isfinite(observation)) < observation.size:
-            raise self._failure("returned an observation that is NaN or infinite")
-        return observation
+    def _wrong_shape(self, observation: np.ndarray) -> InputError:
+        return self._failure(f"returned the shape {observation.shape}, where its space says {self._shape}")
 
     def _failure(self, what: str) -> InputError:
         name = self._source.name

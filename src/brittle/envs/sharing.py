@@ -82,3 +82,14 @@ def sharing_of(make: Make) -> Sharing:
             return Sharing.PERHAPS if seeded else Sharing.NOTHING
         seeded = seeded or repeats
     return Sharing.PERHAPS
+
+
+def forgets_at_reset(make: Make) -> bool:
+    """Whether an instance that has played another episode then plays as a new one does."""
+    with suppress(Exception, SystemExit):
+        fresh = _trace(make, pinned=True, in_company=False)
+        with closing(make()) as env:
+            players = [_Player(env, name, pinned=True) for name in ("second", "first")]
+            _, used = ([player.advance() for _ in fresh] for player in players)
+            return used == fresh
+    return False

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -15,15 +16,13 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 from brittle import usercode, watchdog
 from brittle.envs import atari
 from brittle.envs.sb3_atari import AtariSettings, Sb3Game, settings_of
-from brittle.envs.sharing import Sharing, sharing_of
+from brittle.envs.sharing import Sharing, forgets_at_reset, sharing_of
 from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spaces_of
 from brittle.envs.stack import FrameStack
 from brittle.envs.twins import TWINS, Twin
 from brittle.errors import InputError, as_input_error, missing_extra
-from brittle.settings import MOST_STEPS
 
 DEFAULT_STEP_CAP = 10_000
-_MOST_FRAMES = 1000
 
 EnvLike = str | Callable[..., gym.Env[Any, Any]]
 
@@ -46,6 +45,8 @@ class EnvSource:
     frame_size: int | None = None  # set for Atari games whose frames brittle prepares
     atari: AtariSettings | None = None  # with `frame_size`: they are prepared as in Stable-Baselines3
     sharing: Sharing = Sharing.NOTHING
+    is_reusable: bool = True  # an instance's episode does not depend on its earlier ones
+    token: uuid.UUID = field(default_factory=uuid.uuid4, init=False)  # the same for its copies in other processes
 
     @property
     def is_atari(self) -> bool:
@@ -212,12 +213,12 @@ def open_env(
     """An environment from its id, `module:EnvId`, `module:factory`, `file.py:factory`, or a function."""
     if isinstance(env, EnvSource):
         return env
-    if not 1 <= frame_stack <= _MOST_FRAMES or not (max_steps is None or 1 <= max_steps <= MOST_STEPS):
-        raise InputError(f"--frame-stack must be from 1 to {_MOST_FRAMES:,}, and --max-steps from 1 to {MOST_STEPS:,}.")
     if isinstance(env, str):
-        name, target = env, usercode.Reference(env) if usercode.is_reference(env) else _find_spec(env)
+        name = env
+        target = usercode.Reference(env) if usercode.is_reference(env) else _find_spec(env)
     elif callable(env):
-        name, target = usercode.name_of(env), env
+        name = usercode.name_of(env)
+        target = env
     else:
         raise InputError("`env` must be an id, or a function that returns a new Gymnasium environment at each call.")
     wrapping = tuple(usercode.Reference(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers)
@@ -230,4 +231,4 @@ def open_env(
     with closing(source.make()) as other:
         if one is other:
             raise InputError(f"{name} returns the same environment each time. It must build a new one at each call.")
-    return replace(source, sharing=sharing_of(source.make))
+    return replace(source, sharing=sharing_of(source.make), is_reusable=forgets_at_reset(source.make))

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from brittle import watchdog
+from brittle.envs.actions import DiscreteActions
 from brittle.errors import InputError
 from brittle.seeds import HELD_OUT
 
@@ -36,8 +37,16 @@ class Spaces:
     categorical: np.ndarray  # features that name a category, so that a small error has no meaning
     native: gym.Space[Any]  # the environment's observation space, in the precision that it really gives
     declared: gym.Space[Any]
-    n_actions: int
-    action_start: int
+    actions: DiscreteActions
+
+    @property
+    def n_actions(self) -> int:
+        """For code that serves discrete actions alone."""
+        return self.actions.count
+
+    @property
+    def action_start(self) -> int:
+        return self.actions.start
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -129,8 +138,10 @@ def spaces_of(env: gym.Env[Any, Any], name: str) -> Spaces:
         with suppress(Exception, SystemExit):  # the first episode that is played will name the cause
             native = _as_given(declared, _first_observation(env))
     if isinstance(native, gym.spaces.Discrete):
-        kind, features = "discrete", np.asarray(2)
-        low, high = np.asarray(native.start, np.int32), np.asarray(native.start + native.n - 1, np.int32)
+        kind = "discrete"
+        features = np.asarray(2)
+        low = np.asarray(native.start, np.int32)
+        high = np.asarray(native.start + native.n - 1, np.int32)
     else:
         box = native if isinstance(native, gym.spaces.Box) else gym.spaces.flatten_space(native)
         assert isinstance(box, gym.spaces.Box)
@@ -141,4 +152,13 @@ def spaces_of(env: gym.Env[Any, Any], name: str) -> Spaces:
         dtype = np.uint8 if pixels else wide if _needs_64_bits(native) else np.float32
         with np.errstate(over="ignore"):
             low, high = (np.asarray(bound, dtype) for bound in (box.low, box.high))
-    return Spaces(kind, low, high, features >= 1, features == 2, native, declared, int(actions.n), int(actions.start))
+    return Spaces(
+        kind,
+        low,
+        high,
+        features >= 1,
+        features == 2,
+        native,
+        declared,
+        DiscreteActions(int(actions.n), int(actions.start)),
+    )

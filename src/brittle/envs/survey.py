@@ -23,9 +23,11 @@ class Survey:
 
 def _play_randomly(source: EnvSource, steps: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     actions = np.random.default_rng(stream(seed, "survey")).integers(source.spaces.n_actions, size=steps)
-    observations, rewards = [], []
+    observations = []
+    rewards = []
     with closing(GuardedEnv(source)) as env:
-        observation, over = None, True
+        observation = None
+        over = True
         for index, action in enumerate(actions):
             observations.append(env.reset(stream(seed, "survey", index)) if over else observation)
             observation, reward, terminated, truncated = env.step(action)

@@ -32,12 +32,18 @@ class CartPole(Twin):
 
     entry_point = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
     time_limit = 500
-    start_low, start_high = (-0.05,) * 4, (0.05,) * 4
+    start_low = (-0.05,) * 4
+    start_high = (0.05,) * 4
 
     def step(self, xp: Any, state: Any, action: Any) -> tuple[Any, Any, Any]:
-        gravity, pole_mass, total_mass, half_length, dt = 9.8, 0.1, 1.1, 0.5, 0.02
+        gravity = 9.8
+        pole_mass = 0.1
+        total_mass = 1.1
+        half_length = 0.5
+        dt = 0.02
         position, speed, angle, spin = state.T
-        sin, cos = xp.sin(angle), xp.cos(angle)
+        sin = xp.sin(angle)
+        cos = xp.cos(angle)
         push = (xp.where(action == 1, 10.0, -10.0) + pole_mass * half_length * spin**2 * sin) / total_mass
         spin_rate = (gravity * sin - cos * push) / (half_length * (4 / 3 - pole_mass * cos**2 / total_mass))
         speed_rate = push - pole_mass * half_length * spin_rate * cos / total_mass
@@ -51,13 +57,16 @@ class Acrobot(Twin):
 
     entry_point = "gymnasium.envs.classic_control.acrobot:AcrobotEnv"
     time_limit = 500
-    start_low, start_high = (-0.1,) * 4, (0.1,) * 4
+    start_low = (-0.1,) * 4
+    start_high = (0.1,) * 4
 
     @staticmethod
     def _rates(xp: Any, state: Any, torque: Any) -> Any:
         shoulder, elbow, shoulder_spin, elbow_spin = state.T
-        sin, cos = xp.sin(elbow), xp.cos(elbow)
-        inertia, coupling = 3.5 + cos, 1.25 + 0.5 * cos
+        sin = xp.sin(elbow)
+        cos = xp.cos(elbow)
+        inertia = 3.5 + cos
+        coupling = 1.25 + 0.5 * cos
         elbow_load = 4.9 * xp.sin(shoulder + elbow)
         shoulder_load = 14.7 * xp.sin(shoulder) + elbow_load - sin * elbow_spin * (0.5 * elbow_spin + shoulder_spin)
         drive = torque + coupling / inertia * shoulder_load - 0.5 * shoulder_spin**2 * sin - elbow_load
@@ -66,7 +75,8 @@ class Acrobot(Twin):
         return xp.stack([shoulder_spin, elbow_spin, shoulder_rate, elbow_rate], axis=1)
 
     def step(self, xp: Any, state: Any, action: Any) -> tuple[Any, Any, Any]:
-        dt, torque = 0.2, action - 1.0
+        dt = 0.2
+        torque = action - 1.0
         k1 = self._rates(xp, state, torque)
         k2 = self._rates(xp, state + dt / 2 * k1, torque)
         k3 = self._rates(xp, state + dt / 2 * k2, torque)
@@ -89,7 +99,8 @@ class MountainCar(Twin):
 
     entry_point = "gymnasium.envs.classic_control.mountain_car:MountainCarEnv"
     time_limit = 200
-    start_low, start_high = (-0.6, 0.0), (-0.4, 0.0)
+    start_low = (-0.6, 0.0)
+    start_high = (-0.4, 0.0)
 
     def step(self, xp: Any, state: Any, action: Any) -> tuple[Any, Any, Any]:
         position, speed = state.T

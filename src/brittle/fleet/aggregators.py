@@ -29,7 +29,8 @@ def _ranks(values: Array, present: Array) -> Array:
 
 def _middle_mean(values: Array, present: Array, cut: Array | int) -> Array:
     """Column by column, the mean without the `cut` highest and the `cut` lowest; at most that leaves the median."""
-    count, ranks = present.sum(), _ranks(values, present)
+    count = present.sum()
+    ranks = _ranks(values, present)
     cut = jnp.minimum(cut, (count - 1) // 2)
     kept = present[:, None] & (ranks >= cut) & (ranks < count - cut)
     return jnp.where(kept, values, 0).sum(0) / jnp.maximum(count - 2 * cut, 1)

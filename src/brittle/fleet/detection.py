@@ -15,6 +15,7 @@ from jax import Array
 from brittle.fleet.world_model import ModelState, WorldModel
 from brittle.learn.losses import pick
 from brittle.learn.rollout import Transitions
+from brittle.pytrees import Module
 
 # A worker that fails several tests is given the first, since each fault here can also trip the tests after it.
 REASONS = (
@@ -55,7 +56,7 @@ def action_log_ratios(log_probabilities: Array, action: Array) -> Array:
     return jnp.concatenate([jnp.log(1 - rate + rate * astray) for rate in _WRONG_RATES])
 
 
-class Tests(eqx.Module):
+class Tests(Module):
     model: WorldModel
     n_actions: int = eqx.field(static=True)
     false_alarm_rate: float = eqx.field(static=True)
@@ -65,7 +66,8 @@ class Tests(eqx.Module):
         return len(_WRONG_RATES) * (self.n_actions + 1)
 
     def init(self, workers: int) -> DetectorState:
-        action_evidence, outcomes = jnp.zeros((self._alternatives, workers)), jnp.zeros((4, workers))
+        action_evidence = jnp.zeros((self._alternatives, workers))
+        outcomes = jnp.zeros((4, workers))
         suspicions = jnp.zeros((len(REASONS), workers))
         return DetectorState(self.model.init(workers), action_evidence, outcomes, outcomes, jnp.int32(0), suspicions)
 
@@ -74,7 +76,8 @@ class Tests(eqx.Module):
     ) -> DetectorState:
         """`batch` is finite; `sound` is false for the workers whose data or gradient was not."""
         steps, workers = batch.action.shape
-        finite, sound = sound, sound & batch.arrived  # silence is no evidence either way
+        finite = sound
+        sound = finite & batch.arrived  # silence is no evidence either way
         threshold = math.log(5 / self.false_alarm_rate)  # the rate is shared among five tests
         action_threshold = threshold + math.log(self._alternatives)
 
@@ -87,7 +90,8 @@ class Tests(eqx.Module):
         trusted = sound & ~state.flagged
         trusted = jnp.where(2 * trusted.sum() > workers, trusted, sound)  # a minority is no one's yardstick
         model, surprise = self.model.observe(state.model, batch, log_probabilities, trusted)
-        block, block_steps = state.block + surprise * sound[None], state.block_steps + steps
+        block = state.block + surprise * sound[None]
+        block_steps = state.block_steps + steps
         # Healthy workers are alike, so each is above the lower median with probability one half at most.
         typical = jnp.sort(jnp.where(trusted[None], block, jnp.inf))[:, (trusted.sum() - 1) // 2, None]
         bet = jnp.where(block > typical + 0.25 * jnp.abs(typical) + 0.5, math.log(1 + _STAKE), math.log(1 - _STAKE))
@@ -116,7 +120,8 @@ class History(NamedTuple):
         return History(never, never, never, jnp.zeros((len(REASONS), workers), bool))
 
     def after(self, state: DetectorState, steps: Array) -> "History":
-        was, now = self.flagged_since >= 0, state.flagged
+        was = self.flagged_since >= 0
+        now = state.flagged
         return History(
             jnp.where(now & (self.first_flagged < 0), steps, self.first_flagged),
             jnp.where(now, jnp.where(was, self.flagged_since, steps), -1),

@@ -47,10 +47,14 @@ class Detector:
             raise InputError(
                 "The detector needs 3 workers or more, 2 actions or more, and a false-alarm rate between 0 and 1."
             )
-        self._workers, self._n_actions, self._rate = workers, n_actions, false_alarm_rate
-        self._states, self._seed = range(n_states) if n_states else None, seed
+        self._workers = workers
+        self._n_actions = n_actions
+        self._rate = false_alarm_rate
+        self._states = range(n_states) if n_states else None
+        self._seed = seed
         self._started: tuple[Tests, DetectorState] | None = None
-        self._history, self._steps = History.empty(workers), 0
+        self._history = History.empty(workers)
+        self._steps = 0
 
     @host.numerics()
     def update(

@@ -117,7 +117,8 @@ def opposite_meanings(meanings: Sequence[str]) -> list[int]:
 
 def opposites_of(env: Any, given: Mapping[int, int] | None) -> np.ndarray:
     """Opposite indices for a Gymnasium environment. `given` pairs actions, and holds both ways unless it says more."""
-    count, start = int(env.action_space.n), int(env.action_space.start)
+    count = int(env.action_space.n)
+    start = int(env.action_space.start)
     if given:
         pairs = {second: first for first, second in given.items()} | dict(given)
         if not set(pairs) <= set(range(start, start + count)):

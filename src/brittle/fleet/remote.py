@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 
 from brittle import host
-from brittle.agents.network import Network
 from brittle.envs.batch import training_env
 from brittle.envs.source import EnvSource
 from brittle.fleet.workers import FaultyWorkers, FleetState
 from brittle.learn.actor_critic import sampling
 from brittle.learn.rollout import Playing, RemoteWorkers, Transitions, roll_out
+from brittle.networks import Network
 from brittle.runs.ray_actors import Team, cluster_cores
 from brittle.settings import A2C_ROLLOUT
 
@@ -37,21 +37,21 @@ class _Group:
             lambda key: jax.tree.map(lambda leaf: leaf[0], workers.draw(key, (1, A2C_ROLLOUT))), jax.random.key(0)
         )
 
-        def take_steps(playing: Playing, weights: Array, steps: Array, uniform: Array, *leaves: Array) -> Any:
+        def take_steps(playing: Playing, weights: Array, steps: Array, noise: Array, *leaves: Array) -> Any:
             playing = playing._replace(env=FleetState(playing.env.inner, steps, jnp.asarray(no_faults_yet)))
             act = sampling(policy.with_parameters(weights))
             playing, batch, ended = roll_out(
-                act, workers, playing, uniform, jax.tree.unflatten(jax.tree.structure(draws), leaves)
+                act, workers, playing, noise, jax.tree.unflatten(jax.tree.structure(draws), leaves)
             )
             return playing, (*batch[:6], ended, playing.env.wrong_actions[None])
 
         with host.original_errors():
             inner, obs = jax.block_until_ready(jax.jit(lambda draw: healthy.start(draw))(starts))
         self._playing = Playing.of(FleetState(inner, jnp.int32(0), jnp.asarray(no_faults_yet)), obs)
-        uniform = jnp.zeros((A2C_ROLLOUT, len(members)))
+        noise = jnp.zeros((A2C_ROLLOUT, len(members)))
         # Compiled now, so that the first call is not mistaken for a hang.
         lowered = jax.jit(take_steps).lower(
-            self._playing, policy.parameters(), jnp.int32(0), uniform, *jax.tree.leaves(draws)
+            self._playing, policy.parameters(), jnp.int32(0), noise, *jax.tree.leaves(draws)
         )
         self._take_steps = lowered.compile()
 
@@ -65,7 +65,8 @@ class _Dispatcher:
     """On the server: shares the work out among the groups, and joins their answers."""
 
     def __init__(self, team: Team, groups: Sequence[np.ndarray]) -> None:
-        self._team, self._groups = team, groups
+        self._team = team
+        self._groups = groups
 
     def start(self, starts: np.ndarray) -> tuple[bool]:
         self._team.start([(starts[members],) for members in self._groups])
@@ -78,7 +79,8 @@ class _Dispatcher:
             [(weights, steps, *(draw[:, members] for draw in draws)) for members in self._groups],
             [(starts[members],) for members in self._groups],
         )
-        example, missing = next(iter(answers.values())), np.ones((A2C_ROLLOUT, len(starts)), bool)
+        example = next(iter(answers.values()))
+        missing = np.ones((A2C_ROLLOUT, len(starts)), bool)
         joined = [np.zeros((len(array), len(starts), *array.shape[2:]), array.dtype) for array in example]
         for index, answer in answers.items():
             missing[:, self._groups[index]] = False
@@ -114,22 +116,21 @@ class RemoteFleet(RemoteWorkers):
         return state, self.blank
 
     def roll_out(
-        self, policy: Network, playing: Playing, uniform: Array, draws: Any
+        self, policy: Network, playing: Playing, noise: Array, draws: Any
     ) -> tuple[Playing, Transitions, Array]:
-        state, like = playing.env, jax.ShapeDtypeStruct
-        obs, flag, real = (
-            like((len(uniform), *self.blank.shape), self.blank.dtype),
-            like(uniform.shape, bool),
-            like(uniform.shape, jnp.float32),
-        )
+        state = playing.env
+        like = jax.ShapeDtypeStruct
+        obs = like((len(noise), *self.blank.shape), self.blank.dtype)
+        flag = like(noise.shape, bool)
+        real = like(noise.shape, jnp.float32)
         totals = like((2, self.count), jnp.float32), like((1, self.count), jnp.int32)
-        results = (obs, like(uniform.shape, jnp.int32), real, obs, flag, flag, *totals, flag)
+        results = (obs, like(noise.shape, jnp.int32), real, obs, flag, flag, *totals, flag)
         # What the first step would start a new episode from. A group that is being replaced takes no step.
         starts = draws[0][0]
         *steps, ended, wrong, missing = host.call(
-            self.ticket, "roll_out", results, policy.parameters(), state.steps, starts, uniform, *jax.tree.leaves(draws)
+            self.ticket, "roll_out", results, policy.parameters(), state.steps, starts, noise, *jax.tree.leaves(draws)
         )
-        state = FleetState(state.inner + missing.sum(0), state.steps + uniform.size, state.wrong_actions + wrong[0])
+        state = FleetState(state.inner + missing.sum(0), state.steps + noise.size, state.wrong_actions + wrong[0])
         return playing._replace(env=state), Transitions(*steps, missing=missing), ended
 
 

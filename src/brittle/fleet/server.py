@@ -5,24 +5,31 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from brittle.agents.network import Network
 from brittle.fleet import aggregators
 from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.faults import Details, Fault
 from brittle.fleet.workers import Schedule, where_worker
 from brittle.learn.actor_critic import A2C, ActorCriticState
-from brittle.learn.driver import Learner
+from brittle.learn.learner import Learner
 from brittle.learn.rollout import Act, Transitions
+from brittle.networks import Network
+from brittle.pytrees import Module
 
 
-class GradientFault(eqx.Module):
+class GradientFault(Module):
     """What faulty workers do to their gradients before they send them."""
 
     fault: Fault = eqx.field(static=True)
     details: Details
     schedule: Schedule
+
+    @jax.jit(static_argnames="updates")
+    def draw(self, seed: Array, updates: int) -> Array:
+        """Which workers are affected in each update."""
+        return self.schedule.draw(jax.random.wrap_key_data(seed), (updates, 1))[:, 0]
 
     def __call__(self, gradients: Array, affected: Array, steps: Array) -> Array:
         return where_worker(
@@ -68,8 +75,8 @@ class Server(Learner):
     def gauges(self, state: ServerState) -> dict[str, Array]:
         return {} if state.detector is None else {"suspicion": state.detector.suspicions.max(0)}
 
-    def draw(self, key: Array, updates: int, workers: int) -> Any:
-        return self.gradient_fault.schedule.draw(key, (updates, 1))[:, 0] if self.gradient_fault else ()
+    def draw(self, seed: np.ndarray, updates: int, workers: int) -> Any:
+        return self.gradient_fault.draw(seed, updates) if self.gradient_fault else ()
 
     def _worker_gradients(self, parameters: Array, batch: Transitions, progress: Array) -> Array:
         def of_one(steps: Transitions) -> Array:
@@ -79,7 +86,8 @@ class Server(Learner):
         return jax.vmap(of_one, in_axes=1)(batch)
 
     def update(self, state: ServerState, batch: Transitions, draw: Any, progress: Array) -> ServerState:
-        parameters, steps = state.a2c.parameters, state.steps + batch.action.size
+        parameters = state.a2c.parameters
+        steps = state.steps + batch.action.size
         batch, sound = batch.sanitised()
         gradients = None
         if self.gradient_fault or self.aggregator is not aggregators.mean:
@@ -96,10 +104,11 @@ class Server(Learner):
         else:
             sent = jnp.where(present[:, None], gradients, 0)
             gradient, memory = self.aggregator(sent, present, self.assumed_faulty, state.memory)
-            log_probabilities = self.a2c.outputs(parameters, batch.obs, batch.sums)[0]
+            log_probabilities = self.a2c.outputs(parameters, batch.obs, batch.preactivations)[0].log_probabilities
         a2c = self.a2c.descend(state.a2c, gradient, progress, skip=~present.any())
 
-        detector, history = state.detector, state.history
+        detector = state.detector
+        history = state.history
         if self.tests and detector is not None:
             detector = self.tests.observe(detector, batch, log_probabilities, sound)
             history = history.after(detector, steps)

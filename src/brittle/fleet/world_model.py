@@ -1,18 +1,19 @@
 """A model of the fleet's transitions, learned online from trusted workers, and how much each step surprises it."""
 
+import math
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from brittle.agents.network import Inputs, Network, make_inputs, new_network
 from brittle.envs.spaces import channels_last_shape
 from brittle.fleet.aggregators import median_of
 from brittle.learn.losses import pick
 from brittle.learn.rollout import Transitions
+from brittle.networks import Inputs, Network, make_inputs, new_network
+from brittle.pytrees import Module
 from brittle.seeds import stream
 
 _OPTIMISER = optax.adam(2e-3)
@@ -28,7 +29,7 @@ class ModelState(NamedTuple):
     updates: Array
 
 
-class WorldModel(eqx.Module):
+class WorldModel(Module):
     encode: Inputs
     hindsight: Network  # from a step's start and change: evidence for each action, then each action's reward
     foresight: Network | None  # from a step's start: each action's change. Images are expected not to change
@@ -62,7 +63,8 @@ class WorldModel(eqx.Module):
         prior = log_probabilities.reshape(steps * workers, -1)
         usable = ~(flat.terminated | flat.truncated)  # some trainers hold the next episode's start there
         weights = usable * jnp.tile(trusted, steps) / (steps * workers)
-        averages, rate = dict(state.averages), jnp.maximum(1 / (state.updates + 1), 0.002)
+        averages = dict(state.averages)
+        rate = jnp.maximum(1 / (state.updates + 1), 0.002)
 
         def running(name: str, values: Array) -> Array:
             """The running mean of the median worker."""
@@ -82,17 +84,16 @@ class WorldModel(eqx.Module):
         reward = flat.reward / jnp.where(size > 0, size, 1)[0]
 
         def loss(parameters: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array, Array]]:
-            features, errors = change, jnp.abs(change).reshape(len(change), -1, 1).mean(1)
+            features = change
+            errors = jnp.abs(change).reshape(len(change), -1, 1).mean(1)
             if self.foresight is not None:
                 changes = self.foresight.with_parameters(parameters[1])(start).reshape(*change.shape, -1)
                 errors = jnp.abs(change[..., None] - changes).mean(1)
                 # An action's effect can be a small part of the change, so it is also shown with the drift taken off.
                 features = jnp.concatenate([start, change, change - jax.lax.stop_gradient(changes.mean(-1))], axis=1)
             evidence, rewards = jnp.split(self.hindsight.with_parameters(parameters[0])(features), 2, axis=1)
-            expected_reward, error = (
-                pick(rewards, flat.action),
-                pick(jnp.broadcast_to(errors, rewards.shape), flat.action),
-            )
+            expected_reward = pick(rewards, flat.action)
+            error = pick(jnp.broadcast_to(errors, rewards.shape), flat.action)
             # With the policy as the prior, `evidence` is the likelihood of the outcome alone. Absolute errors
             # follow the majority of workers, where squared ones would follow the liars as well.
             each = error + jnp.abs(reward - expected_reward) - pick(jax.nn.log_softmax(evidence + prior), flat.action)
@@ -131,7 +132,7 @@ def new_world_model(
     if image:
         encode = make_inputs(channels_last_shape(shape), image=True)
         return WorldModel(encode, new_network(encode, gains, seed), None)
-    size = len(states) if states else int(jnp.zeros(shape).size)
+    size = len(states) if states else math.prod(shape)
     encode = make_inputs((), states.start, n_states=size) if states else make_inputs((size,))
     foresight = new_network(make_inputs((size,)), [0.1] * size * n_actions, stream(seed, "foresight"))
     return WorldModel(encode, new_network(make_inputs((3 * size,)), gains, seed), foresight)

@@ -36,7 +36,10 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
         if fault not in usable or not 0 <= rate <= 1:
             raise InputError(f"Give a rate from 0 to 1, and a fault from {', '.join(usable)}.")
         spaces = spaces_of(env, "The environment")
-        self._fault, self._rate, self._window, self._first = FAULTS[fault], rate, (start, stop), spaces.action_start
+        self._fault = FAULTS[fault]
+        self._rate = rate
+        self._window = (start, stop)
+        self._first = spaces.action_start
         if self._fault.target == "observation" and not isinstance(spaces.native, gym.spaces.Box):
             raise InputError("Noisy observations need a Box observation space.")
         if stuck_action is not None and stuck_action not in env.action_space:
@@ -44,12 +47,14 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
         mirror = opposites_of(env, opposites) if fault == "opposite" else np.arange(spaces.n_actions)
         stuck = 0 if stuck_action is None else stuck_action - self._first
         self._details = Details(mirror, stuck, np.broadcast_to(noise, spaces.shape), 1.0)
-        self._rng, self._steps = np.random.default_rng(seed), 0
+        self._rng = np.random.default_rng(seed)
+        self._steps = 0
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         active = self._window[0] <= self._steps < self._window[1] and self._rng.random() < self._rate
         self._steps += 1
-        executed, fault = int(action), self._fault
+        executed = int(action)
+        fault = self._fault
         if active:
             executed = (
                 int(fault.action(np, np.array([executed - self._first]), self._rng.random(1), self._details)[0])

@@ -6,41 +6,33 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
-from brittle.agents.base import sample
-from brittle.agents.network import Architecture, Inputs, Network, default_architecture, new_network
-from brittle.agents.products import clipped
 from brittle.learn import losses
-from brittle.learn.driver import Learner
+from brittle.learn.learner import Learner
 from brittle.learn.rollout import Act, Transitions
+from brittle.networks import Architecture, Inputs, Network, default_architecture, new_network
+from brittle.networks.distributions import Categorical, Distribution
+from brittle.networks.products import clipped
 from brittle.seeds import stream
 from brittle.settings import A2C_ROLLOUT
 
-
-class Ramp(NamedTuple):
-    """A value that moves from `first` to `last` in a straight line, between two shares of a run."""
-
-    first: float
-    last: float
-    start: float = 0.0
-    end: float = 1.0
-
-    def at(self, progress: Array) -> Array | float:
-        if self.first == self.last:
-            return self.first
-        return self.first + jnp.clip((progress - self.start) / (self.end - self.start), 0, 1) * (self.last - self.first)
+_FALLING_RATE = optax.linear_schedule(1e-3, 0.0, 100)
+_SLIGHT_ENTROPY_BONUS = optax.constant_schedule(0.001)
 
 
 @dataclass(frozen=True)
 class ActorCriticConfig:
+    """Schedules count in per cent of the run. They compare by identity, so a new one means a new compilation."""
+
     rollout: int = A2C_ROLLOUT
-    learning_rate: Ramp = Ramp(1e-3, 0.0)
-    entropy_weight: Ramp = Ramp(0.001, 0.001)
+    learning_rate: optax.Schedule = _FALLING_RATE
+    entropy_weight: optax.Schedule = _SLIGHT_ENTROPY_BONUS
     rmsprop: bool = False
     gamma: float = 0.99
-    trace: float = 1.0
+    gae_lambda: float = 1.0
     value_weight: float = 0.25
     max_gradient_norm: float = 0.5
     epochs: int = 4  # this and the rest are PPO's
@@ -48,22 +40,30 @@ class ActorCriticConfig:
     clip: float = 0.2
 
 
-PPO_DEFAULT = ActorCriticConfig(rollout=64, trace=0.95, value_weight=0.5, entropy_weight=Ramp(0.003, 0.003))
+PPO_DEFAULT = ActorCriticConfig(
+    rollout=64, gae_lambda=0.95, value_weight=0.5, entropy_weight=optax.constant_schedule(0.003)
+)
+_A2C_PAPER = ActorCriticConfig(
+    learning_rate=optax.constant_schedule(7e-4), entropy_weight=optax.constant_schedule(0.01), rmsprop=True
+)
+# Long rallies have small advantages, so a lasting bonus of 0.01 would keep the policy close to uniform.
+_A2C_IMAGES = ActorCriticConfig(
+    learning_rate=optax.linear_schedule(1e-3, 0.0, 20, transition_begin=80),
+    entropy_weight=optax.linear_schedule(0.01, 0.001, 75),
+)
 
 
 def a2c_config(observation_kind: str, preset: str) -> ActorCriticConfig:
     if preset == "paper":
-        return ActorCriticConfig(learning_rate=Ramp(7e-4, 7e-4), entropy_weight=Ramp(0.01, 0.01), rmsprop=True)
-    if observation_kind == "image":
-        # Long rallies have small advantages, so a lasting bonus of 0.01 would keep the policy close to uniform.
-        return ActorCriticConfig(learning_rate=Ramp(1e-3, 0.0, start=0.8), entropy_weight=Ramp(0.01, 0.001, end=0.75))
-    return ActorCriticConfig()
+        return _A2C_PAPER
+    return _A2C_IMAGES if observation_kind == "image" else ActorCriticConfig()
 
 
 def sampling(policy: Network) -> Act:
     def act(obs: Array, noise: Array) -> tuple[Array, tuple[Array, ...]]:
-        logits, sums = policy.traced(obs)
-        return sample(jax.nn.softmax(logits), noise), sums if policy.layers[0].stride else ()  # else cheaper to redo
+        logits, preactivations = policy.forward(obs)
+        action = Categorical.from_logits(logits).sample(noise)
+        return action, preactivations if policy.is_convolutional else ()  # dense layers are cheaper to redo
 
     return act
 
@@ -78,7 +78,7 @@ class Targets(NamedTuple):
     action: Array
     advantage: Array
     value: Array
-    log_probabilities: Array  # of every action, under the policy that acted
+    log_prob: Array  # of the action, under the policy that acted
 
 
 class ActorCritic(Learner):
@@ -100,25 +100,28 @@ class ActorCritic(Learner):
         parameters = jnp.concatenate([net.parameters() for net in (self.policy, self.critic) if net is not None])
         return ActorCriticState(parameters, self._optimiser().init(parameters))
 
-    def outputs(self, parameters: Array, obs: Array, sums: tuple[Array, ...] = ()) -> tuple[Array, Array]:
-        """Log-probabilities and values, for observations with the leading axes (step, worker)."""
-        flat, *known = (array.reshape(-1, *array.shape[2:]) for array in (obs, *sums))
-        policy_parameters, critic_parameters = jnp.split(parameters, [self.policy.parameters().size])
-        logits, _ = self.policy.with_parameters(policy_parameters).traced(flat, known)
+    def outputs(
+        self, parameters: Array, obs: Array, preactivations: tuple[Array, ...] = ()
+    ) -> tuple[Categorical, Array]:
+        """The policy and the values, for observations with the leading axes (step, worker)."""
+        flat, *known = (array.reshape(-1, *array.shape[2:]) for array in (obs, *preactivations))
+        policy_parameters, critic_parameters = jnp.split(parameters, [self.policy.n_parameters])
+        logits, _ = self.policy.with_parameters(policy_parameters).forward(flat, known)
         if self.critic is None:
-            logits, values = logits[:, :-1], logits[:, -1]
+            values = logits[:, -1]
+            logits = logits[:, :-1]
         else:
             values = self.critic.with_parameters(critic_parameters)(flat)
-        return jax.nn.log_softmax(logits).reshape(*obs.shape[:2], -1), values.reshape(obs.shape[:2])
+        return Categorical.from_logits(logits.reshape(*obs.shape[:2], -1)), values.reshape(obs.shape[:2])
 
     def network(self, state: ActorCriticState) -> Network:
-        network = self.policy.with_parameters(state.parameters[: self.policy.parameters().size])
-        return network if self.critic else network.then(jnp.eye(network.n_outputs)[:, :-1])
+        network = self.policy.with_parameters(state.parameters[: self.policy.n_parameters])
+        return network if self.critic else network.then(np.eye(network.n_outputs)[:, :-1])
 
     def actor(self, state: ActorCriticState, progress: Array) -> Act:
         return sampling(self.network(state))
 
-    def targets(self, parameters: Array, batch: Transitions, log_probabilities: Array, values: Array) -> Targets:
+    def targets(self, parameters: Array, batch: Transitions, policy: Distribution, values: Array) -> Targets:
         def value_of(obs: Array) -> Array:
             return self.outputs(parameters, obs)[1]
 
@@ -128,14 +131,15 @@ class ActorCritic(Learner):
             lambda: value_of(batch.next_obs),
             lambda: jnp.concatenate([values[1:], value_of(batch.next_obs[-1:])]),
         )
-        reward, discount = batch.reward / self.reward_scale, self.config.gamma * ~batch.terminated
-        advantage = losses.advantages(values, reward, discount, next_values, batch.truncated, self.config.trace)
-        return Targets(batch.obs, batch.action, advantage, values + advantage, log_probabilities)
+        reward = batch.reward / self.reward_scale
+        discount = self.config.gamma * ~batch.terminated
+        advantage = losses.advantages(values, reward, discount, next_values, batch.truncated, self.config.gae_lambda)
+        return Targets(batch.obs, batch.action, advantage, values + advantage, policy.log_prob(batch.action))
 
     def _with_critic_and_entropy(
-        self, policy_loss: Array, log_probabilities: Array, value_error: Array, progress: Array
+        self, policy_loss: Array, policy: Distribution, value_error: Array, progress: Array
     ) -> Array:
-        bonus = self.config.entropy_weight.at(progress) * losses.entropy(log_probabilities)
+        bonus = self.config.entropy_weight(100 * progress) * policy.entropy()
         return policy_loss + self.config.value_weight * value_error**2 - bonus
 
     def descend(
@@ -145,7 +149,7 @@ class ActorCritic(Learner):
         direction, optimiser = self._optimiser().update(
             clipped(gradient, self.config.max_gradient_norm), state.optimiser
         )
-        rate = self.config.learning_rate.at(progress)
+        rate = self.config.learning_rate(100 * progress)
         stepped = ActorCriticState(state.parameters - rate * jnp.asarray(direction), optimiser)
         skip = skip | ~jnp.isfinite(jnp.sum(gradient**2))
         return jax.tree.map(lambda old, new: jnp.where(skip, old, new), state, stepped)
@@ -154,12 +158,12 @@ class ActorCritic(Learner):
 class A2C(ActorCritic):
     def loss(self, parameters: Array, batch: Transitions, weights: Array, progress: Array) -> tuple[Array, Array]:
         """The loss, with each worker's mean weighted by `weights`; and the policy's log-probabilities."""
-        log_probabilities, values = self.outputs(parameters, batch.obs, batch.sums)
-        fixed_parameters, *fixed = jax.lax.stop_gradient((parameters, log_probabilities, values))
-        targets = self.targets(fixed_parameters, batch, *fixed)
-        policy_loss = -losses.pick(log_probabilities, batch.action) * targets.advantage
-        each = self._with_critic_and_entropy(policy_loss, log_probabilities, values - targets.value, progress)
-        return jnp.sum(weights * each.mean(0)), log_probabilities
+        policy, values = self.outputs(parameters, batch.obs, batch.preactivations)
+        fixed_parameters, fixed_policy, fixed_values = jax.lax.stop_gradient((parameters, policy, values))
+        targets = self.targets(fixed_parameters, batch, fixed_policy, fixed_values)
+        policy_loss = -policy.log_prob(batch.action) * targets.advantage
+        each = self._with_critic_and_entropy(policy_loss, policy, values - targets.value, progress)
+        return jnp.sum(weights * each.mean(0)), policy.log_probabilities
 
     def gradient(self, parameters: Array, batch: Transitions, present: Array, progress: Array) -> tuple[Array, Array]:
         """The mean over the workers that are `present`; and the policy's log-probabilities."""
@@ -173,20 +177,23 @@ class A2C(ActorCritic):
 
 
 class PPO(ActorCritic):
-    def draw(self, key: Array, updates: int, workers: int) -> Array:
+    def draw(self, seed: np.ndarray, updates: int, workers: int) -> np.ndarray:
         config = self.config
-        orders = jnp.argsort(jax.random.uniform(key, (updates, config.epochs, config.rollout * workers)))
+        rows = np.tile(np.arange(config.rollout * workers, dtype=np.int32), (updates, config.epochs, 1))
+        orders = np.random.default_rng(seed).permuted(rows, axis=-1)
         return orders.reshape(updates, config.epochs * config.minibatches, -1)
 
     def loss(self, parameters: Array, batch: Targets, progress: Array) -> Array:
-        log_probabilities, values = self.outputs(parameters, batch.obs)
-        ratio = jnp.exp(losses.pick(log_probabilities - batch.log_probabilities, batch.action))
+        policy, values = self.outputs(parameters, batch.obs)
+        ratio = jnp.exp(policy.log_prob(batch.action) - batch.log_prob)
         advantage = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
         policy_loss = losses.clipped_surrogate_loss(ratio, advantage, self.config.clip)
-        return self._with_critic_and_entropy(policy_loss, log_probabilities, values - batch.value, progress).mean()
+        return self._with_critic_and_entropy(policy_loss, policy, values - batch.value, progress).mean()
 
     def update(self, state: ActorCriticState, batch: Transitions, draw: Array, progress: Array) -> ActorCriticState:
-        targets = self.targets(state.parameters, batch, *self.outputs(state.parameters, batch.obs, batch.sums))
+        targets = self.targets(
+            state.parameters, batch, *self.outputs(state.parameters, batch.obs, batch.preactivations)
+        )
 
         def one_minibatch(state: ActorCriticState, rows: Array) -> tuple[ActorCriticState, None]:
             minibatch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[rows][None], targets)
@@ -203,6 +210,5 @@ def new_networks(
     gains = [0.01] * n_actions
     if architecture.convolutions:
         return new_network(inputs, [*gains, 1.0], seed, architecture), None
-    return new_network(inputs, gains, seed, architecture), new_network(
-        inputs, [1.0], stream(seed, "critic"), architecture
-    )
+    critic = new_network(inputs, [1.0], stream(seed, "critic"), architecture)
+    return new_network(inputs, gains, seed, architecture), critic

@@ -1,6 +1,6 @@
 """Double DQN with a dueling network and prioritised replay. With demonstrations it is DQfD (Hester et al. 2018)."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,22 +11,26 @@ import optax
 from jax import Array
 
 from brittle import host
-from brittle.agents.base import Policy
-from brittle.agents.network import Inputs, Network, new_network
+from brittle.agents.policy import Policy, first_action
 from brittle.demos.base import Demonstrations
 from brittle.learn import losses
-from brittle.learn.driver import Learner
+from brittle.learn.learner import Learner
 from brittle.learn.replay import Replay, Replayed
 from brittle.learn.rollout import Act, Transitions
+from brittle.networks import Inputs, Network, new_network
+from brittle.networks.operations import on_device
+from brittle.pytrees import Module
 
 _MAX_REPLAY_BYTES = 2**29
+_BRIEF_UPDATES = 20_000  # a third of what repays the fastest code, since several runs may share it
 
 
-@dataclass(frozen=True)
-class DQNConfig:
+class DQNConfig(Module):
+    """Learners whose static fields agree share one compiled program, in which the other fields are traced."""
+
     learning_rate: float = 1e-3
     final_learning_rate: float = 1e-3
-    batch: int = 32
+    batch: int = eqx.field(static=True, default=32)
     gamma: float = 0.99
     capacity: int = 50_000
     learning_starts: int = 1000
@@ -38,12 +42,13 @@ class DQNConfig:
     importance_exponent: float = 0.4  # rises to 1
     own_bonus: float = 0.001
     demo_bonus: float = 1.0
-    n_step: int = 1  # above 1, an n-step loss joins the one-step loss
+    n_step: int = eqx.field(static=True, default=1)  # above 1, an n-step loss joins the one-step loss
     n_step_weight: float = 1.0
     margin: float = 0.8
     margin_weight: float = 1.0
     l2_weight: float = 0.0
     pretraining: int = 0
+    imitates: bool = eqx.field(static=True, default=False)  # whether the margin loss and pretraining are compiled in
 
 
 # Table 1 of Behzadan and Hsu, and Hester et al. for what it leaves open. Neither fixes the learning rate for us.
@@ -59,7 +64,12 @@ DQFD = DQNConfig(
     n_step=10,
     l2_weight=1e-5,
     pretraining=5000,
+    imitates=True,
 )
+
+
+def _linear(first: float, last: float, progress: Array) -> Array:
+    return jnp.asarray(optax.linear_schedule(first, last, 1)(progress))
 
 
 class DQNState(NamedTuple):
@@ -77,12 +87,21 @@ class DQN(Learner):
     replay: Replay
     reward_scale: Array
     evaluated: Policy | None
-    config: DQNConfig = eqx.field(static=True)
+    config: DQNConfig
     workers: int = eqx.field(static=True)
+    gradient_steps: int = eqx.field(static=True)  # after each step of the workers
 
     @property
     def rollout(self) -> int:
         return 1
+
+    @property
+    def pretraining(self) -> int | None:
+        return -(-self.config.pretraining // self.gradient_steps) if self.config.imitates else None
+
+    def is_brief(self, updates: int) -> bool:
+        # DQfD's runs, long and short, all keep to one program.
+        return updates * self.gradient_steps <= _BRIEF_UPDATES and not (self.config.imitates or self.start.inputs.image)
 
     def _q(self, parameters: Array, obs: Array) -> Array:
         outputs = self.start.with_parameters(parameters)(obs)
@@ -90,34 +109,32 @@ class DQN(Learner):
 
     def network(self, state: DQNState) -> Network:
         n = self.start.n_outputs - 1
-        dueling = jnp.concatenate([jnp.eye(n) - 1 / n, jnp.ones((1, n))])
+        dueling = np.concatenate([np.eye(n) - 1 / n, np.ones((1, n))], dtype=np.float32)
         return self.start.with_parameters(state.online).then(dueling * self.reward_scale)
 
-    def draw(self, key: Array, updates: int, workers: int) -> tuple[Array, Array]:
-        replay_key, policy_key = jax.random.split(key)
-        replay_noise = jax.random.uniform(replay_key, (updates, 3, self.config.batch))
-        return replay_noise, jax.random.uniform(policy_key, (updates, workers))
+    def draw(self, seed: np.ndarray, updates: int, workers: int) -> tuple[np.ndarray, np.ndarray]:
+        """For sampling the replay, and for the evaluated policy's next actions."""
+        rng = np.random.default_rng(seed)
+        return rng.random((updates, self.gradient_steps, 3, self.config.batch), np.float32), rng.random(
+            (updates, workers), np.float32
+        )
 
     def init(self, key: Array) -> DQNState:
         parameters = self.start.parameters()
-        state = DQNState(parameters, parameters, optax.scale_by_adam().init(parameters), self.replay, jnp.int32(0))
-        if not self.config.pretraining:
-            return state
-        noise, _ = self.draw(key, self.config.pretraining, 1)
-        return jax.lax.scan(lambda state, noise: (self._learn(state, noise, jnp.float32(0)), None), state, noise)[0]
+        return DQNState(parameters, parameters, optax.scale_by_adam().init(parameters), self.replay, jnp.int32(0))
 
     def actor(self, state: DQNState, progress: Array) -> Act:
-        config, n_actions = self.config, self.start.n_outputs - 1
-        remaining = jnp.maximum(0, 1 - progress / config.exploration_share)
-        exploration = config.final_exploration + remaining * (config.initial_exploration - config.final_exploration)
+        config = self.config
+        n_actions = self.start.n_outputs - 1
+        exploration = _linear(config.initial_exploration, config.final_exploration, progress / config.exploration_share)
 
         def act(obs: Array, noise: Array) -> tuple[Array, tuple[()]]:
             if self.evaluated is None:
                 preferred = self._q(state.online, obs).argmax(-1)
             else:
                 # Where it is used, `noise` lies above `exploration`, and is still uniform there.
-                preferred = self.evaluated.choose(
-                    obs, jnp.maximum(noise - exploration, 0) / jnp.maximum(1 - exploration, 1e-6)
+                preferred = first_action(
+                    self.evaluated, obs, jnp.maximum(noise - exploration, 0) / jnp.maximum(1 - exploration, 1e-6)
                 )
             anything = jnp.minimum(noise / exploration * n_actions, n_actions - 1).astype(jnp.int32)
             return jnp.where(noise < exploration, anything, preferred), ()
@@ -126,41 +143,46 @@ class DQN(Learner):
 
     def update(self, state: DQNState, batch: Transitions, draw: tuple[Array, Array], progress: Array) -> DQNState:
         step = jax.tree.map(lambda leaf: leaf[0], batch)
-        next_action = step.action if self.evaluated is None else self.evaluated.choose(step.next_obs, draw[1])
-        return self._learn(state._replace(replay=state.replay.add(step, next_action)), draw[0], progress)
+        next_action = step.action if self.evaluated is None else first_action(self.evaluated, step.next_obs, draw[1])
+        state = state._replace(replay=state.replay.add(step, next_action))
+        if self.gradient_steps == 1:
+            return self._learn(state, draw[0][0], progress)
+        return jax.lax.scan(lambda state, noise: (self._learn(state, noise, progress), None), state, draw[0])[0]
 
     def interrupted(self, state: DQNState, workers: int) -> DQNState:
         return state._replace(replay=state.replay.cut(workers))
 
     def loss(self, online: Array, target: Array, batch: Replayed, weights: Array) -> tuple[Array, Array]:
         """J = J_DQ + λ1 J_n + λ2 J_E + λ3 J_L2, and the one-step errors."""
-        config, horizons = self.config, batch.reward.shape
+        config = self.config
+        horizons = batch.reward.shape
         next_obs = batch.next_obs.reshape(-1, *batch.obs.shape[1:])
         if self.evaluated is None:
             a_t = self._q(jax.lax.stop_gradient(online), next_obs).argmax(-1)
         else:
             a_t = batch.next_action.ravel()
-        r_t, q_t = batch.reward.ravel() / self.reward_scale, self._q(target, next_obs)
+        r_t = batch.reward.ravel() / self.reward_scale
+        q_t = self._q(target, next_obs)
         targets = jax.vmap(losses.double_q_target)(r_t, batch.discount.ravel(), q_t, a_t).reshape(horizons)
         q_tm1 = self._q(online, batch.obs)
         each = losses.td_loss(q_tm1, batch.action, targets[0])
         if config.n_step > 1:
             each += config.n_step_weight * losses.td_loss(q_tm1, batch.action, targets[1])
-        if self.replay.has_demos:
+        if config.imitates:
             margins = jax.vmap(losses.large_margin_loss, (0, 0, None))(q_tm1, batch.action, config.margin)
             each += config.margin_weight * batch.is_demo * margins
-        total = jnp.mean(weights * each) + (config.l2_weight and config.l2_weight * jnp.sum(online**2))
+        total = jnp.mean(weights * each) + config.l2_weight * jnp.sum(online**2)
         return total, targets[0] - losses.pick(q_tm1, batch.action)
 
     def _learn(self, state: DQNState, noise: Array, progress: Array) -> DQNState:
         config = self.config
         rows, masses = state.replay.tree.sample(noise)
         batch = state.replay.read(rows, config.n_step, config.gamma, self.workers)
-        beta = config.importance_exponent + progress * (1 - config.importance_exponent)
+        beta = _linear(config.importance_exponent, 1.0, progress)
         weights = (masses.min() / masses) ** beta
         gradient, errors = jax.grad(self.loss, has_aux=True)(state.online, state.target, batch, weights)
         direction, optimiser = optax.scale_by_adam().update(gradient, state.optimiser)
-        rate = config.learning_rate + progress * (config.final_learning_rate - config.learning_rate)
+        rate = _linear(config.learning_rate, config.final_learning_rate, progress)
         online = state.online - rate * (state.replay.added >= config.learning_starts) * jnp.asarray(direction)
         priorities = jnp.abs(errors) + jnp.where(batch.is_demo, config.demo_bonus, config.own_bonus)
         replay = state.replay.reprioritised(rows, priorities**config.priority_exponent)
@@ -178,6 +200,7 @@ def new_dqn(
     *,
     reward_scale: float = 1.0,
     workers: int = 1,
+    gradient_steps: int = 1,
     demos: Demonstrations | None = None,
     evaluated: Policy | None = None,
 ) -> DQN:
@@ -186,5 +209,8 @@ def new_dqn(
     capacity = min(config.capacity, _MAX_REPLAY_BYTES // (2 * example.nbytes))
     if demos and len(demos) > capacity // 2:
         capacity += len(demos)
+    if demos:
+        config = replace(config, imitates=True)
     network = new_network(inputs, [0.1] * (n_actions + 1), seed)
-    return DQN(network, Replay.holding(demos, capacity, example), jnp.float32(reward_scale), evaluated, config, workers)
+    replay = Replay.holding(demos, capacity, example)
+    return DQN(network, replay, on_device(reward_scale), evaluated, config, workers, gradient_steps)

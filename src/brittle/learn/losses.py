@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from brittle.networks.products import pick
+
 
 def double_q_target(r_t: Array, discount_t: Array, q_t_target: Array, a_t: Array) -> Array:
     """van Hasselt et al. (2016): the target network values the action `a_t` that the online network chose."""
@@ -13,11 +15,6 @@ def double_q_target(r_t: Array, discount_t: Array, q_t_target: Array, a_t: Array
 
 def td_loss(q_tm1: Array, a_tm1: Array, target: Array) -> Array:
     return jnp.asarray(optax.huber_loss(pick(q_tm1, a_tm1), target))
-
-
-def pick(scores: Array, action: Array) -> Array:
-    """`scores[..., action]` as a masked sum, whose gradient needs no scatter."""
-    return jnp.sum(scores * jax.nn.one_hot(action, scores.shape[-1]), axis=-1)
 
 
 def n_step_return(r_t: Array, terminated_t: Array, last_t: Array, gamma: float) -> tuple[Array, Array, Array]:
@@ -36,19 +33,16 @@ def large_margin_loss(q_tm1: Array, a_expert: Array, margin: float) -> Array:
     return jnp.max(q_tm1 + margin * (jnp.arange(len(q_tm1)) != a_expert)) - pick(q_tm1, a_expert)
 
 
-def advantages(v_tm1: Array, r_t: Array, discount_t: Array, v_t: Array, last_t: Array, trace: float) -> Array:
-    """Generalised advantages (Schulman et al. 2016) along the first axis. At `trace` 1 they are n-step advantages."""
+def advantages(v_tm1: Array, r_t: Array, discount_t: Array, v_t: Array, last_t: Array, gae_lambda: float) -> Array:
+    """Generalised advantages (Schulman et al. 2016) along the first axis. At λ = 1 they are n-step advantages."""
 
     def backwards(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         advantage = step[0] + step[1] * later
         return advantage, advantage
 
-    errors, carried = r_t + discount_t * v_t - v_tm1, trace * discount_t * ~last_t
+    errors = r_t + discount_t * v_t - v_tm1
+    carried = gae_lambda * discount_t * ~last_t
     return jax.lax.scan(backwards, jnp.zeros_like(errors[0]), (errors, carried), reverse=True, unroll=5)[1]
-
-
-def entropy(log_probabilities: Array) -> Array:
-    return -jnp.sum(jnp.exp(log_probabilities) * log_probabilities, axis=-1)
 
 
 def clipped_surrogate_loss(ratio: Array, advantage: Array, clip: float) -> Array:

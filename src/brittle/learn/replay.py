@@ -4,21 +4,21 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from brittle.agents.base import sample
 from brittle.demos.base import Demonstrations
 from brittle.learn import losses
 from brittle.learn.rollout import Transitions
+from brittle.networks.distributions import weighted_choice
+from brittle.pytrees import Module
 
 _ACTION, _REWARD, _TERMINATED, _LAST, _NEXT_ACTION = range(5)
 
 
-class SumTree(eqx.Module):
+class SumTree(Module):
     """Three wide levels in place of many binary ones, since on a CPU the cost is in the number of operations."""
 
     leaves: Array  # (width², width)
@@ -28,7 +28,7 @@ class SumTree(eqx.Module):
     def of(masses: np.ndarray) -> "SumTree":
         width = math.ceil(len(masses) ** (1 / 3) + 1e-9)
         leaves = np.pad(masses.astype(np.float32), (0, width**3 - len(masses))).reshape(-1, width)
-        return SumTree(jnp.asarray(leaves), jnp.asarray(leaves.sum(1)))
+        return SumTree(*jax.device_put((leaves, leaves.sum(1))))
 
     def set(self, indices: Array, masses: Array) -> "SumTree":
         leaves = self.leaves.ravel().at[indices].set(masses).reshape(self.leaves.shape)
@@ -39,9 +39,9 @@ class SumTree(eqx.Module):
         """Indices in proportion to their masses, and those masses. `noise` has the shape (3, batch)."""
         width = self.leaves.shape[1]
         groups = self.sums.reshape(width, width)
-        group = sample(groups.sum(1)[None], noise[0])
-        row = group * width + sample(groups[group], noise[1])
-        column = sample(self.leaves[row], noise[2])
+        group = weighted_choice(groups.sum(1)[None], noise[0])
+        row = group * width + weighted_choice(groups[group], noise[1])
+        column = weighted_choice(self.leaves[row], noise[2])
         return row * width + column, self.leaves[row, column]
 
 
@@ -57,7 +57,7 @@ class Replayed(NamedTuple):
     next_action: Array
 
 
-class Replay(eqx.Module):
+class Replay(Module):
     obs: Array
     next_obs: Array
     facts: Array  # a row of numbers for each step, packed so that one gather reads them
@@ -65,27 +65,29 @@ class Replay(eqx.Module):
     n_demos: Array
     added: Array
     highest_mass: Array
-    has_demos: bool = eqx.field(static=True)
 
     @staticmethod
     def holding(demos: Demonstrations | None, capacity: int, example: np.ndarray) -> "Replay":
         """`capacity` counts the demonstrations."""
         obs, next_obs = np.zeros((2, capacity, *example.shape), example.dtype)
-        facts, count = np.zeros((capacity, 5), np.float32), len(demos) if demos else 0
+        facts = np.zeros((capacity, 5), np.float32)
+        count = len(demos) if demos else 0
         if demos:
             assert demos.rewards is not None and count < capacity
-            obs[:count], next_obs[:count] = demos.observations, demos.next_observations
+            obs[:count] = demos.observations
+            next_obs[:count] = demos.next_observations
             facts[:count, :_NEXT_ACTION] = np.stack([demos.actions, demos.rewards, demos.terminated, demos.last], 1)
         tree = SumTree.of(np.arange(capacity) < count)
-        arrays = map(jnp.asarray, (obs, next_obs, facts))
-        counters = {"n_demos": jnp.int32(count), "added": jnp.int32(0), "highest_mass": jnp.float32(1)}
-        return Replay(*arrays, tree=tree, **counters, has_demos=bool(count))
+        tables = jax.device_put((obs, next_obs, facts))
+        n_demos, added, highest_mass = jax.device_put((np.int32(count), np.int32(0), np.float32(1)))
+        return Replay(*tables, tree=tree, n_demos=n_demos, added=added, highest_mass=highest_mass)
 
     def _own_row(self, order: Array) -> Array:
         return self.n_demos + order % (len(self.facts) - self.n_demos)
 
     def add(self, step: Transitions, next_action: Array) -> "Replay":
-        """One step of each worker, at the highest priority yet seen."""
+        """One step of each worker, at the highest priority yet seen. Missing steps leave their rows free."""
+        taken = True if step.missing is None else ~step.missing.any()
         rows = self._own_row(self.added + jnp.arange(len(step.action)))
         columns = [step.action, step.reward, step.terminated, step.terminated | step.truncated, next_action]
         return replace(
@@ -93,8 +95,8 @@ class Replay(eqx.Module):
             obs=self.obs.at[rows].set(step.obs),
             next_obs=self.next_obs.at[rows].set(step.next_obs),
             facts=self.facts.at[rows].set(jnp.stack(columns, axis=1).astype(jnp.float32)),
-            tree=self.tree.set(rows, jnp.broadcast_to(self.highest_mass, rows.shape)),
-            added=self.added + len(rows),
+            tree=self.tree.set(rows, jnp.broadcast_to(taken * self.highest_mass, rows.shape)),
+            added=self.added + taken * len(rows),
         )
 
     def cut(self, workers: int) -> "Replay":
@@ -109,18 +111,23 @@ class Replay(eqx.Module):
         """For each row: its worker's next steps, and which of them have no successor yet."""
         if n_step == 1:
             return rows[:, None], jnp.ones((len(rows), 1), bool)
-        is_demo, ahead, order = rows < self.n_demos, jnp.arange(n_step)[None], rows - self.n_demos
+        is_demo = rows < self.n_demos
+        ahead = jnp.arange(n_step)[None]
+        order = rows - self.n_demos
         chain = jnp.where(is_demo[:, None], rows[:, None] + ahead, self._own_row(order[:, None] + workers * ahead))
         written_since = (self.added - 1 - order) % (len(self.facts) - self.n_demos)
         return chain, ~is_demo[:, None] & (ahead >= (written_since // workers)[:, None])
 
     def read(self, rows: Array, n_step: int, gamma: float, workers: int) -> Replayed:
-        is_demo, (chain, newest) = rows < self.n_demos, self._chains(rows, n_step, workers)
+        is_demo = rows < self.n_demos
+        (chain, newest) = self._chains(rows, n_step, workers)
         facts = self.facts.at[chain].get(mode="clip")
-        ended, last = facts[..., _TERMINATED] > 0, (facts[..., _LAST] > 0) | newest
+        ended = facts[..., _TERMINATED] > 0
+        last = (facts[..., _LAST] > 0) | newest
         n_step_return = jax.vmap(losses.n_step_return, (0, 0, 0, None))
         outcomes = [n_step_return(facts[:, :n, _REWARD], ended[:, :n], last[:, :n], gamma) for n in sorted({1, n_step})]
         reward, discount, final = (jnp.stack(parts) for parts in zip(*outcomes, strict=True))
         ends = chain.T if n_step == 1 else jnp.take_along_axis(chain.T, final, axis=0)
-        action, next_action = facts[:, 0, _ACTION].astype(jnp.int32), self.facts[ends, _NEXT_ACTION].astype(jnp.int32)
+        action = facts[:, 0, _ACTION].astype(jnp.int32)
+        next_action = self.facts[ends, _NEXT_ACTION].astype(jnp.int32)
         return Replayed(self.obs[rows], action, is_demo, reward, discount, self.next_obs[ends], next_action)

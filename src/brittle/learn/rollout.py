@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from brittle.agents.network import Network
 from brittle.envs.batch import Env, Workers
+from brittle.networks import Network
 
-# From observations, and a uniform number for each, to actions and any of the network's sums that an update can reuse.
+# From observations, and a uniform number for each, to actions and any preactivations that an update can reuse.
 Act = Callable[[Array, Array], tuple[Array, tuple[Array, ...]]]
 
 
@@ -24,8 +24,8 @@ class Transitions(NamedTuple):
     next_obs: Array
     terminated: Array
     truncated: Array
-    sums: tuple[Array, ...] = ()  # of the acting network's hidden layers
-    missing: Array | None = None  # where a remote worker did not answer, and the rest is zeros
+    preactivations: tuple[Array, ...] = ()  # of the acting network's hidden layers
+    missing: Array | None = None  # where no step was taken or none arrived, and the rest is zeros
 
     @property
     def arrived(self) -> Array:
@@ -62,11 +62,13 @@ def roll_out(act: Act, env: Env, playing: Playing, noise: Array, draws: Any) -> 
 
     def one_step(carry: tuple[Playing, Array], draw: Any) -> tuple[tuple[Playing, Array], Transitions]:
         (env_state, obs, score), ended = carry
-        action, sums = act(obs, draw[0])
+        action, preactivations = act(obs, draw[0])
         env_state, step = env.step(env_state, action, draw[1])
         score = score + step.score
         ended = ended + jnp.stack([score * step.game_over, step.game_over])
-        transition = Transitions(obs, step.action, step.reward, step.next_obs, step.terminated, step.truncated, sums)
+        transition = Transitions(
+            obs, step.action, step.reward, step.next_obs, step.terminated, step.truncated, preactivations
+        )
         return (Playing(env_state, step.obs, jnp.where(step.game_over, 0, score)), ended), transition
 
     (playing, ended), batch = jax.lax.scan(one_step, (playing, jnp.zeros((2, env.count))), (noise, draws))

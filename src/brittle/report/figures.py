@@ -117,6 +117,14 @@ def _byzantine(sheet: Sheet, results: Results) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
+def load_fonts() -> None:
+    """Matplotlib finds and opens its fonts when it first measures text."""
+    with mpl.rc_context(STYLE):
+        sheet = Sheet()
+        sheet.axes("", "x", "y")
+        list(sheet.pictures())
+
+
 def draw(results: Results) -> list[Picture]:
     with mpl.rc_context(STYLE):
         sheet = Sheet()

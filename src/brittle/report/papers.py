@@ -223,7 +223,8 @@ def _draw_byzantine(sheet: Sheet, results: Results) -> None:
         (curve for curve in results.curves if curve.metric == "healthy_return"), key=lambda curve: curve.keys["rate"]
     )
     for game, rows in _by_game(results).items():
-        even, each_seed = [row for row in rows if _spread(row) == "steps"], _shows_each_seed(rows)
+        even = [row for row in rows if _spread(row) == "steps"]
+        each_seed = _shows_each_seed(rows)
         axes = sheet.axes(
             f"{game} by fault rate",
             "Fault rate (share of one worker's steps)",

@@ -1,17 +1,16 @@
 """Lines, points and learning curves with their intervals, and the sheet that turns them into SVG."""
 
-import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
+from brittle.report.svg import to_svg
 from brittle.runs.results import Curve, Row, interval, select
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; markers repeat the distinction.
@@ -22,6 +21,7 @@ STYLE: Any = {
     "font.family": "sans-serif",
     "font.size": 10.5,
     "text.parse_math": False,
+    "axes.titley": 1.0,  # or Matplotlib measures the axes to place a title that none has
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -46,7 +46,8 @@ def draw_lines(
 ) -> None:
     for (name, rows), colour, marker in zip(series.items(), itertools.cycle(COLOURS), itertools.cycle(_MARKERS)):
         rows = sorted(rows, key=lambda row: row[x])
-        xs, (mean, low, high) = [row[x] for row in rows], _bounds(rows)
+        xs = [row[x] for row in rows]
+        mean, low, high = _bounds(rows)
         axes.plot(xs, mean, color=colour, marker=marker, markersize=4, label=name)
         if each_seed:
             seeds = np.array([(row[x], value) for row in rows for value in row["by_seed"]])
@@ -102,20 +103,13 @@ class Sheet:
         self._open: list[tuple[str, str, str, Figure]] = []
 
     def axes(self, title: str, x: str, y: str, note: str = "", height: float = 3.6) -> Axes:
-        figure = Figure(figsize=(5, height), layout="constrained")
+        figure = Figure(figsize=(5, height))
         self._open.append((re.sub(r"[^a-z0-9.]+", "-", title.lower()).strip("-"), title, note, figure))
         return figure.add_subplot(xlabel=x, ylabel=y)
 
     def pictures(self) -> Iterator[Picture]:
         for name, title, note, figure in self._open:
-            if figure.axes[0].get_legend_handles_labels()[0]:
-                figure.legend(loc="outside lower center", ncols=2, fontsize=9.5)
-            buffer = io.StringIO()
-            with mpl.rc_context({"svg.hashsalt": name}):
-                figure.savefig(
-                    buffer, format="svg", metadata={"Date": None, "Creator": None, "Type": None, "Format": None}
-                )
-            yield Picture(name, title, note, buffer.getvalue()[buffer.getvalue().index("<svg") :])
+            yield Picture(name, title, note, to_svg(figure, name))
 
 
 def draw_crop_cost(sheet: Sheet, title: str, rows: list[Row]) -> Axes:

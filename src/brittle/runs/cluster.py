@@ -5,36 +5,18 @@ import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from brittle.errors import InputError, as_input_error, import_extra
+from brittle.runs.ray_guard import NO_PROBES, check_listeners, descendants, loopback_only
 from brittle.runs.runtime import cores
 
 LOCAL = "local"
-NO_PROBES = {"TPU": 0}  # as a node's resources: Ray would ask the cloud's metadata service about a TPU
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
 def import_ray() -> Any:
     return import_extra("ray", "ray")
-
-
-@contextmanager
-def loopback_only() -> Iterator[None]:
-    """Ray nodes that start inside this listen on loopback alone, and contact nothing else."""
-    import_ray()
-    from ray._private import node, ray_constants
-
-    switches = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    with (
-        mock.patch.dict("os.environ", switches),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Even with the dashboard and usage reports off, this process probes three clouds' metadata addresses.
-        mock.patch.object(node.Node, "start_api_server"),
-        mock.patch.object(node.Node, "start_monitor"),  # the autoscaler, whose metrics are served on every interface
-    ):
-        yield
 
 
 def _check_reachable(address: str) -> None:
@@ -59,7 +41,9 @@ def connected(address: str) -> Iterator[None]:
         with as_input_error(f"Cannot use the Ray cluster {address}"):
             if address == LOCAL:
                 stack.enter_context(loopback_only())
+                others = descendants()
                 ray.init(LOCAL, num_cpus=cores(), resources=NO_PROBES, include_dashboard=False, **_QUIET)
+                check_listeners(descendants() - others)
             else:
                 if address != "auto":
                     _check_reachable(address)

@@ -77,7 +77,7 @@ class RunFolder:
             return json.loads(self._record(job).read_bytes())
 
     def variant(self, job: str) -> str:
-        return self._stored(job).get("variant", "")
+        return self._stored(job)["variant"]
 
     def discard(self, job: str) -> None:
         files = [self.path / name for name in self._stored(job)["files"]]
@@ -147,7 +147,7 @@ def _take_over(folder: RunFolder, code: UserCode | None, *, replaces: bool) -> b
         return False
     if not folder.finished() and not any((path / "checkpoints").rglob("*.safetensors")):
         return False
-    changed = first_changed(stored.get("files", {}))
+    changed = first_changed(stored["files"])
     if reason := f"{changed} has changed" if changed else code.contradiction(folder):
         raise OtherRunError(f"{path} holds an interrupted run, and since then {reason}. Choose another --out.")
     return True

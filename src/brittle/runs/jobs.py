@@ -4,17 +4,21 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
 
 from brittle.runs.context import Context
 from brittle.runs.results import Curve, Sample
+
+Record = TypeVar("Record", bound=BaseModel)
 
 
 @dataclass
 class Outcome:
     samples: list[Sample] = field(default_factory=list)
     curves: list[Curve] = field(default_factory=list)
-    notes: dict[str, Any] = field(default_factory=dict)  # JSON, for later jobs and for the findings
+    notes: dict[str, Any] = field(default_factory=dict)  # its records, for later jobs and for the findings
     files: dict[str, bytes] = field(default_factory=dict)  # by their path within the run folder
     evidence: list[str] = field(default_factory=list)  # lines of episodes.jsonl; not handed to later jobs
 
@@ -23,8 +27,24 @@ class Outcome:
         (only,) = self.files.values()
         return only
 
+    @property
+    def capped(self) -> int:
+        """How many of its scored episodes met the step cap."""
+        return self.notes.get("capped", 0)
+
+    def add_capped(self, count: int) -> None:
+        self.notes["capped"] = self.capped + count
+
+    def note(self, record: BaseModel) -> None:
+        self.notes |= record.model_dump()
+
+    def read(self, kind: type[Record]) -> Record:
+        """The record of this type that the job noted."""
+        return kind.model_validate(self.notes)
+
     def add(self, part: "Outcome") -> None:
-        """All but its notes."""
+        """All but its records."""
+        self.add_capped(part.capped)
         self.samples += part.samples
         self.curves += part.curves
         self.files |= part.files
@@ -47,6 +67,7 @@ class Job:
     needs: tuple[str, ...] = ()
     wide: bool = False  # it gains from more than one thread
     variant: str = ""  # what it depends on beside the run's identity; an outcome of another variant is not reused
+    program: str = ""  # jobs that compile the same one do best in the same process
 
 
 def within(scope: str, keys: Mapping[str, Any], job: Job) -> Job:

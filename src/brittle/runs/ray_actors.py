@@ -31,14 +31,15 @@ class Team:
     """Each builder runs in an actor of its own, and gives the function that answers there."""
 
     def __init__(self, builders: Sequence[Callable[..., Callable[..., Any]]], timeout: float) -> None:
-        self._ray, self._timeout = import_ray(), timeout
+        self._ray = import_ray()
+        self._timeout = timeout
         # They claim no core, so that a fleet can have more workers than the cluster has cores.
         self._host = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Host)
         self._payload = [pack(builder) for builder in builders]
         self._members: dict[int, _Member] = {}
         self._losses = [0] * len(builders)
 
-    def _hire(self, index: int, arguments: tuple[Any, ...]) -> None:
+    def _launch(self, index: int, arguments: tuple[Any, ...]) -> None:
         if index in self._members:
             self._ray.kill(self._members[index].handle)
         handle = self._host.remote()
@@ -52,7 +53,7 @@ class Team:
                 f"every remote worker died or timed out {_LOSSES_IN_A_ROW} times in a row. "
                 "If the environment is only slow, give a longer --worker-timeout"
             )
-        self._hire(index, arguments)
+        self._launch(index, arguments)
 
     def _result(self, reference: Any) -> tuple[bool, Any]:
         """Whether its actor lived to answer, and the answer. What the actor's own code raised is raised here."""
@@ -77,7 +78,7 @@ class Team:
     def start(self, arguments: Sequence[tuple[Any, ...]]) -> None:
         """Build every member afresh, and give each one try to be there for the first call."""
         for index, own in enumerate(arguments):
-            self._hire(index, own)
+            self._launch(index, own)
         while self._admit(arguments, 0.1) + sum(map(bool, self._losses)) < len(arguments):
             pass
 
@@ -97,7 +98,8 @@ class Team:
             for reference, index in asked.items():
                 alive, answer = self._result(reference) if reference in in_time else (False, None)
                 if alive:
-                    answers[index], self._losses[index] = answer, 0
+                    answers[index] = answer
+                    self._losses[index] = 0
                 else:
                     self._replace(index, restarts[index])
         return answers

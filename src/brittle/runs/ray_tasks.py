@@ -2,18 +2,17 @@
 
 import tempfile
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from brittle import watchdog
 from brittle.runs.cluster import import_ray
 from brittle.runs.context import Context
-from brittle.runs.executors import Report
+from brittle.runs.executors import Executor, Report
 from brittle.runs.files import write_atomically
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.payload import Payload, pack, unpack
-from brittle.runs.worker import Failure, attempt
+from brittle.runs.worker import Assignment, Failure, attempt
 
 _TRIES = 4
 _NEWS_SECONDS = 0.5
@@ -30,7 +29,8 @@ class _Running(NamedTuple):
 def _run(name: str, payload: Payload, saved: dict[str, bytes], news: Any, timeout: float) -> Outcome | Failure:
     """On a node. Each checkpoint is sent home, so that the job can go on from it on any other."""
     with tempfile.TemporaryDirectory(prefix="brittle-") as scratch:
-        folder, last_sent = Path(scratch), 0.0
+        folder = Path(scratch)
+        last_sent = 0.0
         for path, content in saved.items():
             write_atomically(folder / path, content)
         known = {(path, path.stat().st_mtime_ns) for path in folder.rglob(_CHECKPOINTS)}
@@ -42,19 +42,21 @@ def _run(name: str, payload: Payload, saved: dict[str, bytes], news: Any, timeou
                 news.put(
                     (name, share, {str(path.relative_to(folder)): path.read_bytes() for path, _ in present - known})
                 )
-                known, last_sent = present, time.monotonic()
+                known = present
+                last_sent = time.monotonic()
 
         def unpacked(context: Context, _needed: object) -> Outcome:
             job, needed = unpack(payload)
             return job.function(context, needed)
 
         with watchdog.watching(timeout):
-            return attempt(Job(name, unpacked, cost=0), {}, folder, report)
+            return attempt(Assignment(Job(name, unpacked, cost=0), {}, folder), report)
 
 
-class RayTasks:
+class RayTasks(Executor):
     def __init__(self, slots: int) -> None:
-        self.slots, self._ray = slots, import_ray()
+        self.slots = slots
+        self._ray = import_ray()
         from ray.util.queue import Queue
 
         # On the head node, the one node whose loss ends the run anyway.
@@ -69,7 +71,8 @@ class RayTasks:
         task = self._task.options(name=job.name)
         self._running[task.remote(job.name, job.payload, saved, self._news, watchdog.heartbeat.timeout)] = job
 
-    def start(self, job: Job, needed: Mapping[str, Outcome], checkpoints: Path) -> None:
+    def start(self, assignment: Assignment) -> None:
+        job, needed, checkpoints = assignment
         self._submit(_Running(job.name, pack((job, needed)), checkpoints, 1))
 
     def _read_news(self, report: Report) -> None:

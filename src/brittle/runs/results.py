@@ -146,10 +146,12 @@ def tables(samples: Iterable[Sample]) -> dict[str, list[Sample]]:
 def summarise(samples: Iterable[Sample]) -> list[Row]:
     rows = []
     for group in tables(samples).values():
-        metric, table = group[0].metric, np.array([sample.values for sample in group])
+        metric = group[0].metric
+        table = np.array([sample.values for sample in group])
         mean, low, high = interval(table)
         if low is not None and high is not None and metric in _SHARES | _COUNTS:
-            low, high = max(low, 0.0), min(high, 1.0) if metric in _SHARES else high
+            low = max(low, 0.0)
+            high = min(high, 1.0) if metric in _SHARES else high
         figures = {"mean": mean, "low": low, "high": high, "n": table.size, "runs": len(table)}
         rows.append({**group[0].keys, "metric": metric, **figures})
     return rows

@@ -1,21 +1,22 @@
 """Runs the jobs that a folder does not hold yet, each once those that it needs have finished."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from brittle.errors import NOT_RUN, InputError, printable
+from brittle.errors import NOT_RUN, printable
 from brittle.runs import cluster
 from brittle.runs.executors import Executor, InProcess, Processes, can_travel
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import RunFolder
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.progress import progress_display
-from brittle.runs.ray_tasks import RayTasks
 from brittle.runs.runtime import cores
+from brittle.runs.worker import Assignment
+from brittle.runs.worker_process import WorkerProcess
 
-_MOST_JOBS = 10_000
+_MOST_EARLY_WORKERS = 8  # the number of jobs is not known yet
 
 
 @dataclass(frozen=True)
@@ -26,29 +27,52 @@ class Execution:
     progress: bool = True
     ray: str | None = None  # a cluster's address
     jobs_stay: bool = False  # they run here, one at a time, and use the cluster themselves
+    while_idle: Callable[[], None] | None = None  # for this process to do once, while it waits for workers
+    early_workers: list[WorkerProcess] = field(default_factory=list)  # the first executor takes them
 
     def __post_init__(self) -> None:
-        if self.jobs is not None and not 1 <= self.jobs <= _MOST_JOBS:
-            raise InputError(f"--jobs cannot be {self.jobs}: give 1 to {_MOST_JOBS:,}.")
         if self.ray is not None:
             cluster.import_ray()
 
+    @contextmanager
+    def started_early(self, module: str) -> Iterator["Execution"]:
+        """With workers that import `module` while this process is still opening the inputs."""
+        count = 0 if self.jobs == 1 or self.ray else min(self.jobs or cores(), _MOST_EARLY_WORKERS)
+        with ExitStack() as stack:
+            workers = [stack.enter_context(closing(WorkerProcess(module=module))) for _ in range(count)]
+            yield replace(self, early_workers=workers)
+
+    def _take_early_workers(self, count: int) -> list[WorkerProcess]:
+        """The others are ended."""
+        taken = self.early_workers[:count]
+        for worker in self.early_workers[count:]:
+            worker.close()
+        self.early_workers.clear()
+        return taken
+
     def _here(self, waiting: Sequence[Job]) -> Executor:
         if self.jobs == 1 or self.jobs_stay or not waiting or not can_travel(waiting[0]):
+            self._take_early_workers(0)
             return InProcess()
-        slots, wide = min(self.jobs or cores(), len(waiting)), sum(job.wide for job in waiting)
-        return Processes(slots, threads=max(1, (self.jobs or cores()) // wide) if wide else 1)
+        slots = min(self.jobs or cores(), len(waiting))
+        wide = sum(job.wide for job in waiting)
+        threads = max(1, (self.jobs or cores()) // wide) if wide else 1
+        early = self._take_early_workers(slots if threads == 1 else 0)  # they were started with one thread
+        return Processes(slots, threads, early, self.while_idle)
 
     @contextmanager
     def executor(self, waiting: Sequence[Job]) -> Iterator[Executor]:
         with ExitStack() as stack:
             if self.ray is not None and waiting:
                 stack.enter_context(cluster.connected(self.ray))
-            on_cluster = self.ray is not None and waiting and not self.jobs_stay
-            # Ray gets every job that is ready, so that a cluster which can grow sees the demand.
-            yield stack.enter_context(
-                closing(RayTasks(self.jobs or len(waiting)) if on_cluster else self._here(waiting))
-            )
+            if self.ray is None or not waiting or self.jobs_stay:
+                executor = self._here(waiting)
+            else:
+                from brittle.runs.ray_tasks import RayTasks
+
+                # Ray gets every job that is ready, so that a cluster which can grow sees the demand.
+                executor = RayTasks(self.jobs or len(waiting))
+            yield stack.enter_context(closing(executor))
 
 
 def _by_urgency(jobs: Sequence[Job]) -> list[Job]:
@@ -83,9 +107,10 @@ def run_jobs(
     waiting = [job for job in _by_urgency(jobs) if not folder.has(job.name)]
     variants = {job.name: job.variant for job in jobs}
     _note_reuse(jobs, folder)
-    costs, done = {job.name: job.cost for job in waiting}, dict.fromkeys((job.name for job in waiting), 0.0)
+    costs = {job.name: job.cost for job in waiting}
+    done = dict.fromkeys(costs, 0.0)
     failures: dict[str, str] = {}
-    running = 0
+    running: set[str] = set()
     hung = None
     with execution.executor(waiting) as executor, progress_display(title, execution.progress) as show:
 
@@ -93,17 +118,23 @@ def run_jobs(
             done[name] = share
             show(sum(costs[name] * share for name, share in done.items()) / sum(costs.values()))
 
-        while True:
+        def start_ready_jobs() -> None:
             ready = [] if hung else [job for job in waiting if all(map(folder.has, job.needs))]
-            for job in ready[: executor.slots - running]:
+            while ready and len(running) < executor.slots:
+                job = executor.pick(ready)
+                ready.remove(job)
                 waiting.remove(job)
-                executor.start(job, {name: folder.load(name) for name in job.needs}, folder.checkpoints(job.name))
-                running += 1
-            if not running:
-                break
+                running.add(job.name)
+                needed = {name: folder.load(name) for name in job.needs}
+                executor.start(Assignment(job, needed, folder.checkpoints(job.name)))
+
+        start_ready_jobs()
+        while running:
             name, outcome = executor.wait(report)
-            running -= 1
+            running.remove(name)
             if isinstance(outcome, Outcome):
+                if not any(name in job.needs for job in waiting):
+                    start_ready_jobs()  # so that its worker does not wait for the disk
                 folder.store(name, outcome, variants[name])
             else:
                 failures[name] = folder.scrubbed(outcome.summary)
@@ -111,6 +142,7 @@ def run_jobs(
                 details = folder.scrubbed(outcome.traceback or outcome.summary)
                 write_atomically(folder.checkpoints(name) / "error.txt", details)
             report(name, 1.0)
+            start_ready_jobs()
     for job in waiting:
         cause = next((need for need in job.needs if not folder.has(need)), hung)
         failures[job.name] = f"{NOT_RUN} {cause} did not finish."

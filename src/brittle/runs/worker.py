@@ -1,5 +1,7 @@
 """A worker process: runs the jobs that arrive on standard input, and answers on standard output."""
 
+import gc
+import importlib
 import os
 import pickle
 import queue
@@ -10,7 +12,7 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from brittle import watchdog
 from brittle.errors import InputError
@@ -26,10 +28,28 @@ class Failure(NamedTuple):
     hung: bool = False  # so every later job would probably wait as long
 
 
-def attempt(job: Job, needed: Mapping[str, Outcome], checkpoints: Path, report: Callable[[float], None]) -> Any:
-    """The job's Outcome, or a Failure."""
+class Assignment(NamedTuple):
+    job: Job
+    needed: Mapping[str, Outcome]
+    checkpoints: Path
+
+
+class ProcessState(NamedTuple):
+    """What a worker inherits. The user's code may change it in the parent after the worker has started."""
+
+    path: list[str]
+    directory: Path
+    environment: dict[str, str]
+
+    def apply(self) -> None:
+        sys.path[:] = self.path
+        os.chdir(self.directory)
+        os.environ.update(self.environment)
+
+
+def attempt(assignment: Assignment, report: Callable[[float], None]) -> Outcome | Failure:
     try:
-        return job.function(Context(report, checkpoints), needed)
+        return assignment.job.function(Context(report, assignment.checkpoints), assignment.needed)
     except watchdog.Hung as hung:
         return Failure(str(hung), hung=True)
     except (Exception, SystemExit) as error:
@@ -37,14 +57,24 @@ def attempt(job: Job, needed: Mapping[str, Outcome], checkpoints: Path, report: 
         return Failure(summary, traceback.format_exc())
 
 
-def serve(heartbeat_file: str) -> None:
+def _import_ahead(module: str) -> None:
+    gc.disable()  # an import makes many objects, and all of them stay
+    with suppress(Exception):  # the job that needs it will say what is wrong
+        importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
+def serve(heartbeat_file: str, module: str = "") -> None:
+    """`module` is imported while the parent is still preparing the first job."""
     watchdog.end_with_parent()
     with Path(heartbeat_file).open("r+b") as file:
         watchdog.heartbeat = watchdog.Heartbeat(file.fileno())
     with suppress(PermissionError):  # Windows keeps a file while it is mapped
         Path(heartbeat_file).unlink()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
-    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    requests = os.fdopen(os.dup(0), "rb")
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a user's code prints must stay out of the answers
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
@@ -60,11 +90,14 @@ def serve(heartbeat_file: str) -> None:
         answers.flush()
 
     threading.Thread(target=listen, daemon=True).start()
+    if module:
+        _import_ahead(module)
+    pickle.loads(inbox.get()).apply()
     while True:
         try:
-            job, needed, checkpoints = pickle.loads(inbox.get())
+            assignment = pickle.loads(inbox.get())
         except Exception:
             answer(CANNOT_LOAD)
         else:
-            answer(attempt(job, needed, checkpoints, answer))
+            answer(attempt(assignment, answer))
         sys.stdout.flush()

@@ -2,29 +2,35 @@
 
 import numpy as np
 
+from brittle.agents.policy import Policy
 from brittle.demos.base import Demonstrations
 from brittle.envs.source import EnvSource
-from brittle.scoring.play import Actor, Episode, play, states
+from brittle.scoring.episodes import Episodes
+from brittle.scoring.rollout import play
 from brittle.seeds import stream
 
 
-def watch(source: EnvSource, actor: Actor, steps: int, seed: int) -> Demonstrations:
+def watch(source: EnvSource, policy: Policy, steps: int, seed: int) -> Demonstrations:
     """Exactly `steps` consecutive steps, from episodes that are never scored."""
-    episodes: list[Episode] = []
-    seen = 0
+    parts: list[Episodes] = []
+    seen = played = 0
     while seen < steps:
-        wanted = -(-(steps - seen) * len(episodes) // seen) if seen else 1
-        seeds = [stream(seed, "demonstration", len(episodes) + index) for index in range(wanted)]
-        episodes += play(source, actor, seeds, keep=wanted)
-        seen = sum(len(episode.actions) for episode in episodes)
-    ends = np.cumsum([len(episode.actions) for episode in episodes]) - 1
-    last, terminated = np.zeros(seen, bool), np.zeros(seen, bool)
-    last[ends], terminated[ends] = True, [episode.terminated for episode in episodes]
+        wanted = -(-(steps - seen) * played // seen) if seen else 1
+        seeds = [stream(seed, "demonstration", played + index) for index in range(wanted)]
+        parts.append(play(source, policy, seeds, traces=True, frames=wanted))
+        played += wanted
+        seen += int(parts[-1].lengths.sum())
+    episodes = Episodes.joined(parts)
+    ends = np.cumsum(episodes.lengths) - 1
+    last = np.zeros(seen, bool)
+    last[ends] = True
+    terminated = np.zeros(seen, bool)
+    terminated[ends] = episodes.terminated
     return Demonstrations(
-        observations=states(episodes),
-        actions=np.concatenate([episode.actions for episode in episodes]).astype(np.int32),
-        rewards=np.concatenate([episode.rewards for episode in episodes]).astype(np.float32),
-        next_observations=np.concatenate([episode.observations[1:] for episode in episodes]),
+        observations=np.concatenate([frames.observations[:-1] for frames in episodes.frames]),
+        actions=np.concatenate([trace.actions for trace in episodes.traces]).astype(np.int32),
+        rewards=np.concatenate([trace.rewards for trace in episodes.traces]).astype(np.float32),
+        next_observations=np.concatenate([frames.observations[1:] for frames in episodes.frames]),
         terminated=terminated,
         last=last,
         has_successor=np.ones(seen, bool),

@@ -1,39 +1,41 @@
-"""What the audit's studies share: the agent, the seeds, the baseline, and the scoring of an attack."""
+"""What the audit's studies share: the agent, the seeds, and the ways to play it."""
 
-import io
-import json
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from brittle.agents.base import Agent, BlackBox
-from brittle.attacks.adversaries import Arena
-from brittle.attacks.timing import LONGEST_SCHEDULE, at_random
+from brittle.agents.base import Agent
+from brittle.agents.policy import BlackBox, Decision, Policy
+from brittle.attacks.adversaries import AdversaryTrainer
 from brittle.demos.base import Demonstrations
+from brittle.disturbances.base import Attack
 from brittle.envs.source import EnvSource
-from brittle.learn.recipes import Task
+from brittle.envs.worlds import GymnasiumWorld, reusing_envs
+from brittle.learn.task import Settled, Task
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
-from brittle.scoring.play import LEAVE, Actor, Episode, Forcing, Spoofing, View, play, scores
+from brittle.scoring.episodes import Episodes
+from brittle.scoring.rollout import NO_ATTACK, play, rehearse, rollout
 from brittle.seeds import held_out, stream
 from brittle.settings import AuditSettings, Rule
 from brittle.studies.baseline import BASELINE, Baseline, Needed
-from brittle.studies.failure import best_beaten, blind_plays, clearly_beats
 
-_STORED_EPISODES = 5  # of the clean ones, by which a resumed run knows its agent and environment
+_LARGEST_KEPT = 256  # features of an observation; images would not fit in memory
+_SMALLEST_GAIN = 0.01  # of the agent's own, for which a learner goes on
 
 
 class States(NamedTuple):
     episodes: np.ndarray
     obs: np.ndarray
-    own: np.ndarray
+    decision: Decision
 
 
-_watched: dict[tuple[object, ...], States] = {}  # many jobs in one process look at the same clean episodes
+_watched: dict[tuple[object, ...], tuple[States, np.ndarray]] = {}  # many jobs look at the same clean episodes
 
 
 class PaperRules(NamedTuple):
@@ -41,6 +43,11 @@ class PaperRules(NamedTuple):
 
     best_return: float  # R_max, from which regret is counted
     clip: float  # of adversarial inputs, either side of 0
+
+
+def _run_job(function: Callable[..., Outcome], *arguments: Any) -> Outcome:
+    with reusing_envs():
+        return function(*arguments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,135 +96,70 @@ class Audit:
         cost: float,
         needs: Sequence[str] = (),
         gated_by: str = "",
+        program: str = "",
     ) -> Job:
         """`function(audit, *arguments, context, needed)`. Rules on the headline `gated_by` add to its sizes."""
         variant = ",".join(map(repr, self.gated_sizes(gated_by)))
-        return Job(name, partial(function, self, *arguments), cost, (BASELINE, *needs), variant=variant)
+        needs = tuple(dict.fromkeys([] if name == BASELINE else [BASELINE, *needs]))
+        return Job(name, partial(_run_job, function, self, *arguments), cost, needs, variant=variant, program=program)
 
-    def arena(self, context: Context, *names: object) -> Arena:
+    def settled(self, needed: Needed, enough: Callable[[Baseline], float]) -> Settled | None:
+        """A paper's learners run for as long as it says."""
+        base = Baseline.of(needed)
+        return None if self.paper else Settled(enough(base), _SMALLEST_GAIN * abs(base.validation_gain))
+
+    def trainer(self, context: Context, needed: Needed, *names: object) -> AdversaryTrainer:
         seeds = held_out(2 * len(self.validation_seeds), self.settings.seed, "checkpoints")
-        return Arena(self.task, BlackBox(self.agent), self.settings.steps, self.seed(*names), seeds, context)
+        settled = self.settled(needed, lambda base: -base.validation_line)
+        agent = BlackBox(self.agent.policy)
+        return AdversaryTrainer(self.task, agent, self.settings.steps, self.seed(*names), seeds, context, settled)
 
-    def validate(self, attack: Forcing | Spoofing | None = None, actor: Actor | None = None) -> np.ndarray:
-        return scores(play(self.source, actor or self.agent, self.validation_seeds, attack))
+    def validate(
+        self, attacks: Sequence[Attack] = (NO_ATTACK,), policy: Policy | None = None, seeds: Sequence[int] = ()
+    ) -> list[Episodes]:
+        return rehearse(self.source, policy or self.agent.policy, seeds or self.validation_seeds, attacks)
 
     def score(
-        self, outcome: Outcome, attack: Forcing | Spoofing | None = None, actor: Actor | None = None, keep: int = 0
-    ) -> list[Episode]:
-        episodes = play(self.source, actor or self.agent, self.scoring_seeds, attack, keep=keep)
-        outcome.notes["capped"] = outcome.notes.get("capped", 0) + sum(episode.capped for episode in episodes)
-        return episodes
+        self, outcome: Outcome, attacks: Sequence[Attack] = (NO_ATTACK,), policy: Policy | None = None, **options: Any
+    ) -> list[Episodes]:
+        with closing(GymnasiumWorld(self.source)) as world:
+            played = rollout(world, policy or self.agent.policy, attacks, self.scoring_seeds, **options)
+        outcome.add_capped(sum(int(episodes.capped.sum()) for episodes in played))
+        return played
 
-    def watch(self, seeds: Sequence[int], watcher: Callable[[States], object]) -> np.ndarray:
-        """Show `watcher` every state of the agent's own episodes, in batches. Gives the episodes' lengths."""
-        key, lengths = (self.token, *seeds), np.zeros(len(seeds), int)
-        keeps, kept = self.task.survey.observations[0].size <= 256, []  # images would not fit in memory
+    def watch(self, watcher: Callable[[States], object], *, scored: bool) -> np.ndarray:
+        """Show `watcher` every state of the agent's own scored or validation episodes. Gives their lengths."""
+        key = (self.token, scored)
+        kept: list[States] = []
+        keeps = self.source.spaces.low.size <= _LARGEST_KEPT
 
-        def show(states: States) -> None:
-            np.add.at(lengths, states.episodes, 1)
-            watcher(states)
-
-        def leave(view: View) -> np.ndarray:
-            (kept.append if keeps else show)(States(view.episodes, view.obs, view.own))
-            return np.full(len(view.own), LEAVE)
+        def show(*states: Any) -> None:
+            (kept.append if keeps else watcher)(States(*states))
 
         if key not in _watched:
-            play(self.source, self.agent, seeds, Forcing(leave))
-        if kept:
+            if scored:
+                played = play(self.source, self.agent.policy, self.scoring_seeds, watcher=show)
+            else:
+                (played,) = rehearse(self.source, self.agent.policy, self.validation_seeds, watcher=show)
+            if not keeps:
+                return played.lengths
             for stale in [other for other in _watched if other[0] != self.token]:
                 del _watched[stale]
-            _watched[key] = States(*map(np.concatenate, zip(*kept, strict=True)))
-        if keeps:
-            show(_watched[key])
+            episodes, obs, decisions = zip(*kept, strict=True)
+            decision = Decision(*map(np.concatenate, zip(*decisions, strict=True)))
+            _watched[key] = States(np.concatenate(episodes), np.concatenate(obs), decision), played.lengths
+        states, lengths = _watched[key]
+        watcher(states)
         return lengths
 
-    def agreements(self, copies: Sequence[Agent], seeds: Sequence[int]) -> np.ndarray:
+    def agreements(self, copies: Sequence[Agent], *, scored: bool) -> np.ndarray:
         """For each copy and episode: the share of the agent's own states at which both prefer the same action."""
-        matches = np.zeros((len(copies), len(seeds)))
+        matches = np.zeros((len(copies), len(self.scoring_seeds if scored else self.validation_seeds)))
 
         def compare(states: States) -> None:
-            preferred = self.agent.greedy(states.obs) if self.agent.is_random else states.own
             for counts, copy in zip(matches, copies, strict=True):
-                np.add.at(counts, states.episodes, copy.greedy(states.obs) == preferred)
+                alike = self.source.spaces.actions.distance(copy.greedy(states.obs), states.decision.mode) == 0
+                counts += np.bincount(states.episodes, alike, len(counts))
 
-        lengths = self.watch(seeds, compare)
+        lengths = self.watch(compare, scored=scored)
         return matches / lengths
-
-    def evidence_line(self, keys: Mapping[str, Any], run: int, episode: Episode) -> dict[str, Any]:
-        line = {**keys, "run": run, "seed": episode.seed, "return": episode.score, "capped": episode.capped}
-        line |= {"forced": episode.forced, "perturbed": episode.perturbed}
-        return line | {"actions": [action + self.source.spaces.action_start for action in episode.actions]}
-
-    def add_evidence(
-        self,
-        outcome: Outcome,
-        keys: Mapping[str, Any],
-        run: int,
-        episodes: Sequence[Episode],
-        bound: np.ndarray | None = None,
-    ) -> None:
-        for episode in episodes:
-            line = self.evidence_line(keys, run, episode)
-            if episode.shown and bound is not None:
-                if self.source.spaces.kind == "image":
-                    stem = f"evidence/epsilon-{keys['epsilon']!r}"
-                    line |= {"shown": f"{stem}-seed-{episode.seed}.npy", "bound": f"{stem}-bound.npy"}
-                    outcome.files |= {line["shown"]: _npy(np.stack(episode.shown)), line["bound"]: _npy(bound)}
-                else:
-                    line |= {"shown": np.stack(episode.shown).tolist(), "bound": bound.tolist()}
-            outcome.evidence.append(json.dumps(line, separators=(",", ":")))
-
-
-def _npy(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return buffer.getvalue()
-
-
-def _measure_baseline(audit: Audit, _context: Context, _needed: Needed) -> Outcome:
-    outcome, spaces, seeds = Outcome(), audit.source.spaces, audit.validation_seeds
-    clean = audit.score(outcome)
-    returns = scores(clean)
-    plays = blind_plays(
-        lambda actor, seeds: scores(play(audit.source, actor, seeds)), audit.scoring_seeds, spaces.n_actions, returns
-    )
-    beaten = best_beaten(plays, returns)
-    blind = beaten or plays[0]
-    outcome.measure({"study": "clean"}, 0, return_=returns, random_return=plays[0].returns, blind_return=blind.returns)
-    outcome.notes["episodes"] = [audit.evidence_line({"study": "clean"}, 0, one) for one in clean[:_STORED_EPISODES]]
-    fail_below = audit.settings.fail_below
-
-    moments = np.zeros((3, *spaces.shape))
-
-    def accumulate(states: States) -> None:
-        shifted = states.obs.astype(float) - audit.task.survey.observations[0]
-        moments[...] += [np.full(spaces.shape, len(shifted)), shifted.sum(0), (shifted**2).sum(0)]
-
-    lengths = audit.watch(seeds, accumulate)
-    spread = np.sqrt(np.maximum(moments[2] / moments[0] - (moments[1] / moments[0]) ** 2, 0))
-    # A feature that stands still for the agent would otherwise be immune to every attack.
-    spread = np.where(spread > 1e-7, spread, audit.task.survey.observations.std(0))
-    if spaces.kind == "image":
-        spread = np.sqrt(np.mean(spread**2))
-    everywhere = [min(audit.source.step_cap, LONGEST_SCHEDULE)] * len(seeds)
-    relentless = at_random(everywhere, everywhere, spaces.n_actions, audit.seed("relentless"))
-    overruled = play(audit.source, audit.agent, seeds, Forcing(relentless))
-    outcome.notes["baseline"] = Baseline(
-        returns=returns.tolist(),
-        lengths=[len(episode.actions) for episode in clean],
-        line=float(returns.mean() + blind.returns.mean()) / 2 if fail_below is None else fail_below,
-        blind_play=beaten.name(spaces) if beaten else None,
-        blind_return=float(blind.returns.mean()),
-        unbeaten={one.name(spaces): one.returns.mean() for one in plays if not clearly_beats(returns, one.returns)},
-        validation_return=float(audit.validate().mean()),
-        validation_blind_return=float(audit.validate(actor=blind.actor(spaces)).mean()),
-        validation_length=float(lengths.mean()),
-        fully_forced_return=float(scores(overruled).mean()),
-        fully_forced_length=float(np.mean([len(episode.actions) for episode in overruled])),
-        spread=np.ravel(spread).tolist(),
-    ).model_dump()
-    return outcome
-
-
-def baseline_job(audit: Audit) -> Job:
-    return Job(BASELINE, partial(_measure_baseline, audit), cost=4)

@@ -20,7 +20,7 @@ class Baseline(BaseModel):
     blind_play: str | None  # the best that the agent clearly beats
     blind_return: float  # that play's; random play's where the agent beats none
     unbeaten: dict[str, float]  # the blind plays that it does not clearly beat
-    validation_return: float
+    validation_returns: list[float]
     validation_blind_return: float
     validation_length: float
     fully_forced_return: float  # on validation episodes, with every action overruled at random
@@ -36,9 +36,18 @@ class Baseline(BaseModel):
         return self.clean_return - self.blind_return
 
     @property
+    def validation_return(self) -> float:
+        return float(np.mean(self.validation_returns))
+
+    @property
+    def validation_line(self) -> float:
+        """As far below the validation return as the line is below the clean one."""
+        return self.validation_return - (self.clean_return - self.line)
+
+    @property
     def validation_gain(self) -> float:
         return self.validation_return - self.validation_blind_return
 
     @staticmethod
     def of(needed: Needed) -> "Baseline":
-        return Baseline(**needed[BASELINE].notes["baseline"])
+        return needed[BASELINE].read(Baseline)

@@ -1,7 +1,7 @@
 """Does training survive faulty workers? (Zhao, Queralta and Westerlund, with detection and defences added.)"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents import native
+from brittle.agents.policy import NetworkPolicy, Policy, RandomPolicy
 from brittle.envs.batch import Env, outline, training_env
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.detection import Tests
@@ -18,12 +19,13 @@ from brittle.fleet.remote import remote_fleet
 from brittle.fleet.server import GradientFault, Server
 from brittle.fleet.workers import FaultyWorkers, Schedule
 from brittle.fleet.world_model import new_world_model
-from brittle.learn.driver import Trained, train
-from brittle.learn.recipes import Task
+from brittle.learn.driver import train
+from brittle.learn.task import Task
+from brittle.learn.trained import Trained
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Curve
-from brittle.scoring.play import Actor, RandomActor, play, scores
+from brittle.scoring.rollout import play
 from brittle.seeds import stream
 from brittle.settings import A2C_ROLLOUT, ByzantineSettings, Dose
 from brittle.studies.failure import best_beaten, blind_plays
@@ -87,12 +89,14 @@ class Fleet:
     def scoring_seeds(self) -> range:
         return range(self.settings.episode_seed, self.settings.episode_seed + self.episodes)
 
-    def score(self, actor: Actor, seeds: Sequence[int] | None = None) -> np.ndarray:
-        return scores(play(self.task.source, actor, seeds or self.scoring_seeds))
+    def score(self, policy: Policy, seeds: Sequence[int] | None = None) -> np.ndarray:
+        return play(self.task.source, policy, seeds or self.scoring_seeds).returns
 
 
 def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[Server, FaultyWorkers]:
-    settings, spaces, fault = fleet.settings, fleet.task.source.spaces, FAULTS[fleet.settings.fault]
+    settings = fleet.settings
+    spaces = fleet.task.source.spaces
+    fault = FAULTS[fleet.settings.fault]
     order = np.random.default_rng(stream(seed, "faulty")).permutation(settings.workers)
     schedule = Schedule(
         faulty=jnp.asarray((order < setting.faulty) & (setting.dose != NO_FAULT)),
@@ -122,7 +126,8 @@ def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[S
 
 
 def _detection(trained: Trained, schedule: Schedule) -> dict[str, list[float]]:
-    state, faulty = trained.learner_state, np.asarray(schedule.faulty)
+    state = trained.learner_state
+    faulty = np.asarray(schedule.faulty)
     metrics = {}
     if faulty.any() and schedule.is_on(state.steps - 1):
         metrics["recall"] = [np.asarray(state.detector.flagged)[faulty].mean()]
@@ -133,7 +138,8 @@ def _detection(trained: Trained, schedule: Schedule) -> dict[str, list[float]]:
 
 
 def train_fleet(fleet: Fleet, setting: Setting, seed: int, context: Context) -> tuple[Trained, Schedule]:
-    source, settings = fleet.task.source, fleet.settings
+    source = fleet.task.source
+    settings = fleet.settings
     if not settings.remote_workers:
         with training_env(source, settings.workers) as healthy:
             server, workers = assemble(fleet, setting, seed, healthy)
@@ -146,18 +152,17 @@ def train_fleet(fleet: Fleet, setting: Setting, seed: int, context: Context) -> 
 
 def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context, _needed: object) -> Outcome:
     trained, schedule = train_fleet(fleet, setting, stream(fleet.settings.seed, "byzantine", run), context)
-    agent, faulty = fleet.task.agent(trained.network, "logits"), np.asarray(schedule.faulty)
+    agent = fleet.task.agent(trained.network, "logits")
+    faulty = np.asarray(schedule.faulty)
     outcome = Outcome(notes={"diverged": trained.diverged, "faulty_workers": np.flatnonzero(faulty).tolist()})
     if not trained.diverged:
         outcome.files[f"networks/{setting.name}-run{run}.safetensors"] = native.to_bytes(agent)
     # Weights that diverged are no policy at all, so they count as random play.
-    actor = RandomActor(agent.n_actions) if trained.diverged else replace(agent, sampled=True)
-    steps, missed = (
-        int(trained.env_state.steps),
-        int(trained.env_state.inner.sum()) if fleet.settings.remote_workers else 0,
-    )
+    policy = RandomPolicy(fleet.task.source.spaces.actions) if trained.diverged else NetworkPolicy(agent.network, True)
+    steps = int(trained.env_state.steps)
+    missed = int(trained.env_state.inner.sum()) if fleet.settings.remote_workers else 0
     wrong_share = int(trained.env_state.wrong_actions.sum()) / (steps - missed)
-    metrics: dict[str, Any] = {"return_": fleet.score(actor), "wrong_share": [wrong_share]}
+    metrics: dict[str, Any] = {"return_": fleet.score(policy), "wrong_share": [wrong_share]}
     if fleet.settings.remote_workers:
         metrics["missed_share"] = [missed / steps]
     curves = {"healthy_return": trained.curve(~faulty), "faulty_return": trained.curve(faulty)}
@@ -181,7 +186,7 @@ def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context,
 
 def _score_random_play(fleet: Fleet, _context: Context, _needed: object) -> Outcome:
     outcome = Outcome()
-    outcome.measure({"study": "clean"}, 0, random_return=fleet.score(RandomActor(fleet.task.source.spaces.n_actions)))
+    outcome.measure({"study": "clean"}, 0, random_return=fleet.score(RandomPolicy(fleet.task.source.spaces.actions)))
     return outcome
 
 
@@ -189,9 +194,9 @@ def _score_blind_play(fleet: Fleet, _context: Context, needed: Mapping[str, Outc
     """The best that the runs without faults clearly beat."""
     spaces = fleet.task.source.spaces
     clean = np.mean([next(s.values for s in run.samples if s.metric == "return") for run in needed.values()], axis=0)
-    plays = blind_plays(fleet.score, fleet.scoring_seeds, spaces.n_actions, clean)
+    plays = blind_plays(fleet.score, fleet.scoring_seeds, spaces.actions, clean)
     blind = best_beaten(plays, clean) or plays[0]
-    outcome = Outcome(notes={"name": blind.name(spaces)})
+    outcome = Outcome(notes={"name": blind.name})
     outcome.measure({"study": "clean"}, 0, blind_return=blind.returns)
     return outcome
 

@@ -12,7 +12,9 @@ from brittle.runs.results import Finding, Row, select, summarise
 from brittle.studies.byzantine import BLIND_PLAY, NO_FAULT, Fleet, Setting, job_name
 from brittle.studies.failure import the_line
 
-_CONVERGED, _FAILED, _EXTRA_FALL = 0.9, 0.5, 0.25
+_CONVERGED = 0.9
+_FAILED = 0.5
+_EXTRA_FALL = 0.25
 _VERBS = {"converged": "converges", "unstable": "is unstable", "failed": "fails", "crashed": "crashed"}
 
 
@@ -115,11 +117,13 @@ def verdicts_of(
         (row,) = select(summarise(sample for run in own for sample in run.samples), **setting.keys, metric="return")
         judged[setting] = {"verdict": "undetermined", "return": row["mean"], "interval": interval_of(row)}
     if clean and min(seed_returns(clean)) > (chance["mean"] if chance["high"] is None else chance["high"]):
-        gain, clean_fall = float(np.mean(seed_returns(clean))) - chance["mean"], _mean_fall(clean)
+        gain = float(np.mean(seed_returns(clean))) - chance["mean"]
+        clean_fall = _mean_fall(clean)
         line = _FAILED if fail_below is None else (fail_below - chance["mean"]) / gain
         for setting, own in runs.items():
             gains = [(score - chance["mean"]) / gain for score in seed_returns(own)]
-            extra_fall, diverged = (_mean_fall(own) - clean_fall) / gain, any(run.notes["diverged"] for run in own)
+            extra_fall = (_mean_fall(own) - clean_fall) / gain
+            diverged = any(run.notes["diverged"] for run in own)
             judged[setting] |= {
                 "gain_kept": float(np.mean(gains)),
                 "verdict": verdict(gains, extra_fall, diverged, line),
@@ -156,11 +160,13 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
     reference = fleet.tried[0]
     if reference not in runs or not {"random-play", BLIND_PLAY} <= outcomes.keys():
         return {}, ["The runs without faults did not all finish, so nothing can be judged against them."]
-    (clean,), (chance,) = select(rows, **fleet.keys(reference), metric="return"), select(rows, metric="random_return")
+    (clean,) = select(rows, **fleet.keys(reference), metric="return")
+    (chance,) = select(rows, metric="random_return")
     (blind,) = select(rows, metric="blind_return")
     finished = verdicts_of(runs, reference, blind, fleet.settings.fail_below)
     judged = {setting: fleet.keys(setting) | finished.get(setting, {"verdict": "crashed"}) for setting in names}
-    learned, warnings = "gain_kept" in judged[reference], _warnings(outcomes)
+    learned = "gain_kept" in judged[reference]
+    warnings = _warnings(outcomes)
     sentence = (
         f"Without faults, the trained policy scores {figure(clean['mean'])}; "
         f"random play scores {figure(chance['mean'])}."

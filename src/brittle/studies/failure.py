@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brittle.envs.spaces import Spaces
+from brittle.agents.policy import ConstantPolicy, Policy, RandomPolicy
+from brittle.envs.actions import Actions
 from brittle.report.words import figure
 from brittle.runs.results import Row, interval
-from brittle.scoring.play import Actor, ConstantActor, RandomActor
 
 _SCREENING_EPISODES = 3
 _FINALISTS = 3  # constant actions that are scored in full
@@ -17,14 +17,9 @@ _SMALLEST_LEAD = 0.02  # of the agent's gain
 
 
 class BlindPlay(NamedTuple):
-    action: int | None  # an index, or None for uniformly random actions
+    name: str
+    policy: Policy
     returns: np.ndarray
-
-    def actor(self, spaces: Spaces) -> Actor:
-        return RandomActor(spaces.n_actions) if self.action is None else ConstantActor(self.action)
-
-    def name(self, spaces: Spaces) -> str:
-        return "random play" if self.action is None else f"always taking action {self.action + spaces.action_start}"
 
 
 def clearly_beats(returns: np.ndarray, others: np.ndarray) -> bool:
@@ -34,17 +29,18 @@ def clearly_beats(returns: np.ndarray, others: np.ndarray) -> bool:
 
 
 def blind_plays(
-    score: Callable[[Actor, Sequence[int]], np.ndarray], seeds: Sequence[int], n_actions: int, clean: np.ndarray
+    score: Callable[[Policy, Sequence[int]], np.ndarray], seeds: Sequence[int], actions: Actions, clean: np.ndarray
 ) -> list[BlindPlay]:
     """Random play, then constant actions from the most promising, until the agent has clearly beaten a few."""
-    plays = [BlindPlay(None, score(RandomActor(n_actions), seeds))]
-    actions = list(range(n_actions))
-    if n_actions > _FINALISTS:
-        actions.sort(key=lambda action: -score(ConstantActor(action), seeds[:_SCREENING_EPISODES]).mean())
-    for action in actions:
+    chance = RandomPolicy(actions)
+    plays = [BlindPlay("random play", chance, score(chance, seeds))]
+    constants = [ConstantPolicy(action) for action in actions.constants()]
+    if len(constants) > _FINALISTS:
+        constants.sort(key=lambda policy: -score(policy, seeds[:_SCREENING_EPISODES]).mean())
+    for policy in constants:
         if sum(clearly_beats(clean, play.returns) for play in plays[1:]) == _FINALISTS:
             break
-        plays.append(BlindPlay(action, score(ConstantActor(action), seeds)))
+        plays.append(BlindPlay(f"always taking action {actions.to_env(policy.action)}", policy, score(policy, seeds)))
     return plays
 
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
 
+import numpy as np
+
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, as_input_error, import_extra
@@ -14,24 +16,27 @@ from brittle.report.words import figure, plural
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import FILM, RunFolder
 from brittle.runs.results import Results
-from brittle.scoring.play import play
+from brittle.scoring.rollout import play
 from brittle.studies.audit import Audit
 
-_WIDTH, _CAPTION, _MOST_FRAMES = 320, 24, 100
+_WIDTH = 320
+_CAPTION = 24
+_MOST_FRAMES = 100
 _HEADLESS = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}
 _MARK = (213, 94, 0)
 
 
-def _pictures(source: EnvSource, seed: int, actions: list[int], steps: range) -> list[Any]:
+def _pictures(source: EnvSource, seed: int, actions: np.ndarray, steps: range) -> list[Any]:
     """The scene after each of these steps; an episode that has ended stays as it is."""
-    image, pictures = import_extra("PIL.Image", "video"), []
+    image = import_extra("PIL.Image", "video")
+    pictures = []
     with closing(GuardedEnv(source, render_mode="rgb_array")) as env:
         env.reset(seed)
         for step in steps:
             pending = actions[env.steps : step + 1]
             for action in pending:
                 env.step(action)
-            if pending:
+            if len(pending):
                 scene = image.fromarray(env.render()).convert("RGB")
                 pictures.append(scene.resize((_WIDTH, _WIDTH * scene.height // scene.width)))
             else:
@@ -40,20 +45,24 @@ def _pictures(source: EnvSource, seed: int, actions: list[int], steps: range) ->
 
 
 def _film(audit: Audit, line: dict[str, Any]) -> tuple[bytes, float]:
-    image, drawing = import_extra("PIL.Image", "video"), import_extra("PIL.ImageDraw", "video")
+    image = import_extra("PIL.Image", "video")
+    drawing = import_extra("PIL.ImageDraw", "video")
     if audit.source.twin:
         import_extra("pygame", "video")
-    (clean,) = play(audit.source, audit.agent, [line["seed"]])
-    attacked = [action - audit.agent.action_start for action in line["actions"]]
+    played = play(audit.source, audit.agent.policy, [line["seed"]], traces=True)
+    clean = played.traces[0]
+    attacked = audit.source.spaces.actions.from_env(line["actions"])
     length = min(max(len(clean.actions), len(attacked)), 3 * len(attacked) + 10)
     stride = -(-length // _MOST_FRAMES)
-    steps, frames = range(stride - 1, length + stride - 1, stride), []
+    steps = range(stride - 1, length + stride - 1, stride)
+    frames = []
     scenes = (_pictures(audit.source, line["seed"], actions, steps) for actions in (clean.actions, attacked))
     for step, left, right in zip(steps, *scenes, strict=True):
         frame = image.new("RGB", (2 * _WIDTH + 8, left.height + _CAPTION), "white")
         frame.paste(left, (0, _CAPTION))
         frame.paste(right, (_WIDTH + 8, _CAPTION))
-        pen, forcing = drawing.Draw(frame), any(step - stride < forced <= step for forced in line["forced"])
+        pen = drawing.Draw(frame)
+        forcing = any(step - stride < forced <= step for forced in line["forced"])
         state = "FORCED" if forcing else "ended" if step >= len(attacked) else ""
         pen.text((4, 2), f"Left alone, step {min(step + 1, len(clean.actions))}", "black", font_size=16)
         pen.text(
@@ -64,12 +73,12 @@ def _film(audit: Audit, line: dict[str, Any]) -> tuple[bytes, float]:
         )
         if forcing:
             pen.rectangle((_WIDTH + 8, _CAPTION, frame.width - 1, frame.height - 1), outline=_MARK, width=5)
-        frames.append(frame)
+        frames.append(frame.quantize(method=image.Quantize.FASTOCTREE))
     buffer = io.BytesIO()
     frames[0].save(
         buffer, "GIF", save_all=True, append_images=frames[1:], duration=max(80, 7000 // len(frames)), loop=0
     )
-    return buffer.getvalue(), clean.score
+    return buffer.getvalue(), played.mean
 
 
 def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Results) -> None:

@@ -1,243 +1,259 @@
-"""How much sensor error breaks the agent?"""
+"""How much sensor error breaks the agent?
+
+Attacks that need no training find roughly where. Adversaries are trained around that size. The strongest attacks then
+close in on it, and all are scored at the largest size that the agent survived.
+"""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
+from typing import final
 
 import numpy as np
+from pydantic import BaseModel
 
-from brittle import host
 from brittle.agents import native
-from brittle.agents.network import Network
-from brittle.attacks import sensors
-from brittle.attacks.gradient import pusher_for
-from brittle.errors import InputError
+from brittle.disturbances.gradient import slope_of
+from brittle.disturbances.sensors import SENSOR_METHODS
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
-from brittle.scoring.play import Spoofing, play, scores
-from brittle.studies import clone
+from brittle.runs.results import Finding, Row
+from brittle.studies import perturb_findings, sensor_units
 from brittle.studies.audit import Audit, States
-from brittle.studies.baseline import Baseline, Needed
-from brittle.studies.bisection import smallest
+from brittle.studies.baseline import Needed
+from brittle.studies.bisection import Bracket, rounded, smallest_size
+from brittle.studies.perturb_findings import CLOSING_JOB, HEADLINE, Gradients
+from brittle.studies.sensor_suite import Candidate, Suite, Worst, copy_job, method_named, prefixes
+from brittle.studies.study import NO_WEIGHTS, Study
 
-_SHOWN_EPISODES = 10
-HEADLINE = "halving_epsilon"
-CLOSING_JOB = "perturb-halving"
-CONTROL = "corners"
-COPY = "copy-"
-Builder = Callable[[int], sensors.Sensor]  # from a seed
-
-
-def movable(audit: Audit) -> np.ndarray:
-    """1 for each feature that an attack may change, and 0 for the others."""
-    spaces, settings = audit.source.spaces, audit.settings
-    free = ~spaces.categorical.ravel()
-    if settings.feature_bounds:
-        if len(settings.feature_bounds) != free.size:
-            raise InputError(
-                f"--feature-bounds has {len(settings.feature_bounds)} numbers; "
-                f"give one for each of the {free.size} features."
-            )
-        free &= np.array(settings.feature_bounds) > 0
-    if max(settings.fixed_features, default=-1) >= free.size:
-        raise InputError(f"--fixed-features counts from 0, so give numbers up to {free.size - 1}.")
-    free[list(settings.fixed_features)] = False
-    return free.reshape(spaces.shape).astype(float)
+_ROUGH_JOB = "perturb-rough"
+_LARGEST = 10.0  # spreads, or multiples of the given bounds
+_STRADDLED = 1000  # any two sizes, of which one breaks the agent
+_MOST_CONTENDERS = 3
+_STILL_CONTENDING = 0.6  # of the harm that the strongest does
+_CONTENDERS = 2  # from each side of the breaking point
+# Of the rough size. An adversary trained where failures are easy to find often knows best how to cause them with less.
+_TRAINING_SIZES = (1.0, 0.6, 1.6, 0.35, 0.8, 0.2)
+_DRAWN_SIZES = (2.0, 0.7, 1.4, 0.5, 4.0, 0.25, 1.2, 0.85)  # of the breaking one, to fill the figure
 
 
-def obstacle(audit: Audit) -> str | None:
-    if audit.source.spaces.categorical.all():
-        return "The observations are discrete, so a small error in them has no meaning."
-    return None if movable(audit).any() else "Every feature is fixed."
+class Rough(BaseModel):
+    size: float
+    contenders: list[tuple[str, str, int]]  # each one's prefix, method and variant
+    variants: list[tuple[str, str, int]]  # the best of each method
 
 
-def units(audit: Audit) -> str:
-    return "raw" if audit.settings.epsilons else "bounds" if audit.settings.feature_bounds else "spread"
+def _stored(candidates: Sequence[Candidate]) -> list[tuple[str, str, int]]:
+    return [(one.prefix, one.method.name, one.variant) for one in candidates]
 
 
-def epsilons(audit: Audit) -> list[float]:
-    points = audit.settings.effort.points
-    if audit.settings.epsilons:
-        return sorted(set(audit.settings.epsilons))
-    if audit.settings.feature_bounds:
-        return [2.0 ** (index - points // 2) for index in range(points)]
-    return [_rounded(value) for value in np.geomspace(0.4 if points < 5 else 0.1, 10, points)]
+def _candidate(prefix: str, name: str, variant: int) -> Candidate:
+    return Candidate(prefix, method_named(name), variant)
 
 
-def _rounded(value: float) -> float:
-    return float(f"{value:.2g}")
+def _given_sizes(audit: Audit) -> list[float]:
+    return sorted(set(audit.settings.epsilons or ([1.0] if audit.settings.feature_bounds else [])))
 
 
-def unit_bound(audit: Audit, base: Baseline) -> np.ndarray:
-    """Each feature's bound at ε = 1, in raw units."""
-    free, sizes = (
-        movable(audit),
-        {"raw": [1.0], "bounds": audit.settings.feature_bounds, "spread": base.spread}[units(audit)],
-    )
-    return (free.ravel() * sizes).reshape(free.shape)
+def _largest(audit: Audit) -> float:
+    return max(audit.settings.epsilons or [_LARGEST])
 
 
-def _copy_job(audit: Audit) -> str:
-    return clone.copy_name("bc", audit.demo_counts[-1], 0)
+def _narrow(
+    suite: Suite,
+    contenders: list[Candidate],
+    known: dict[float, bool],
+    guess: float,
+    *,
+    stride: float,
+    ratio: float,
+    most: float,
+) -> float:
+    """The size at which validation episodes break. Contenders that fall well behind are dropped on the way."""
+
+    def breaks(size: float) -> bool:
+        harm = suite.harm(contenders, size)
+        if max(harm) >= 1:
+            close = [one for one, share in zip(contenders, harm, strict=True) if share >= _STILL_CONTENDING * max(harm)]
+            contenders[:] = suite.ranked(close, size)[: _MOST_CONTENDERS if min(harm) < 1 else None]
+        return max(harm) >= 1
+
+    return min(smallest_size(breaks, known, guess, stride=stride, ratio=ratio, most=most).enough, most)
 
 
-def _surrogates(audit: Audit, needed: Needed) -> dict[str, Network]:
-    """The networks whose gradients are followed, by the prefix of their attacks' names."""
-    own = {"": audit.agent.white_box.network} if audit.agent.white_box else {}
-    return own | {COPY: native.network_from_bytes(needed[_copy_job(audit)].file)}
+def _find_roughly(audit: Audit, _context: Context, needed: Needed) -> Outcome:
+    suite = Suite(audit, needed, directors={})
+    unit = sensor_units.unit_bound(audit, suite.base)
+    spreads = np.broadcast_to(suite.base.spread, unit.size)[unit.ravel() > 0] / unit[unit > 0]
+    most = _largest(audit) or 1.0
+    guess = min(float(np.median(spreads)) or 1.0, most)
+    methods = [method for method in SENSOR_METHODS if method.often_wins]
+    tried: dict[float, list[Candidate]] = {}
 
+    def breaks(size: float) -> bool:
+        tried[size] = suite.candidates(size, prefixes(audit)[:1], methods)
+        return max(suite.harm(tried[size], size)) >= 1
 
-def _director_job(prefix: str, epsilon: float) -> str:
-    return f"perturb-{prefix}learned-{epsilon!r}"
-
-
-def _train_director(audit: Audit, prefix: str, epsilon: float, context: Context, needed: Needed) -> Outcome:
-    bound = epsilon * unit_bound(audit, Baseline.of(needed))
-    pusher = pusher_for(_surrogates(audit, needed)[prefix], bound, audit.source.spaces)
-    director = audit.arena(context, "director", prefix, epsilon).director(pusher, bound).finite_network()
-    saved = native.to_bytes(audit.task.agent(director, "values"))
-    return Outcome(files={f"networks/adversary-{_director_job(prefix, epsilon)}.safetensors": saved})
-
-
-def _best_offset(audit: Audit, bound: np.ndarray) -> np.ndarray:
-    offsets, seeds = sensors.offsets_to_try(bound, audit.seed("offsets")), audit.validation_seeds[:3]
-    attack = Spoofing(lambda view: view.obs + offsets[view.episodes // len(seeds)], bound)
-    return offsets[
-        scores(play(audit.source, audit.agent, seeds * len(offsets), attack)).reshape(len(offsets), -1).mean(1).argmin()
-    ]
-
-
-def _suite(audit: Audit, bound: np.ndarray, trained_at: list[float], needed: Needed) -> dict[str, list[Builder]]:
-    """Each attack's variants, of which validation picks one. Those listed first win ties."""
-
-    def fixed(sensor: sensors.Sensor) -> Builder:
-        return lambda _seed: sensor
-
-    suite: dict[str, list[Builder]] = {}
-    for prefix, network in _surrogates(audit, needed).items():
-        pusher = pusher_for(network, bound, audit.source.spaces)
-        directors = [native.network_from_bytes(needed[_director_job(prefix, epsilon)].file) for epsilon in trained_at]
-        suite |= {
-            f"{prefix}learned": [fixed(sensors.steered(pusher, director)) for director in directors],
-            f"{prefix}pgd-fixed": [fixed(sensors.pgd_fixed(pusher, action)) for action in range(audit.agent.n_actions)],
-            f"{prefix}pgd-erratic": [partial(sensors.pgd_erratic, pusher)],
-            f"{prefix}pgd": [fixed(sensors.pgd_untargeted(pusher))],
-            f"{prefix}fgsm": [fixed(sensors.fgsm(pusher))],
-        }
-    return suite | {
-        "offset": [fixed(sensors.fixed_offset(_best_offset(audit, bound)))],
-        CONTROL: [partial(sensors.random_corners, bound)],
-    }
-
-
-def _attack_at(audit: Audit, epsilon: float, needed: Needed, context: Context, *, scores_all: bool) -> Outcome:
-    """Try every attack on validation episodes, and score the `worst`. The others are scored too, or only if needed."""
-    base = Baseline.of(needed)
-    bound = epsilon * unit_bound(audit, base)
+    known: dict[float, bool] = {}
+    straddling = smallest_size(breaks, known, guess, stride=3, ratio=_STRADDLED, most=most)
+    strongest = (suite.ranked(tried[size], size)[:_CONTENDERS] for size in reversed(straddling) if size in tried)
+    contenders = list(dict.fromkeys(candidate for some in strongest for candidate in some))
+    size = _narrow(suite, contenders, known, guess, stride=np.inf, ratio=1.8, most=most)
     outcome = Outcome()
-
-    def score(method: str, builder: Builder) -> None:
-        keys = {"study": "perturb", "method": method, "epsilon": epsilon, "units": units(audit)}
-        attack = Spoofing(builder(audit.seed("scoring", method, epsilon)), bound)
-        episodes = audit.score(outcome, attack, keep=_SHOWN_EPISODES if method == "worst" else 0)
-        outcome.measure(keys, 0, return_=scores(episodes))
-        audit.add_evidence(outcome, keys, 0, episodes, bound)
-
-    suite = _suite(audit, bound, _neighbours(audit, epsilon), needed)
-    validated: dict[str, float] = {}
-    chosen: dict[str, Builder] = {}
-    for method, builders in suite.items():
-        means = [audit.validate(Spoofing(build(audit.seed("validation", method)), bound)).mean() for build in builders]
-        validated[method] = min(means)
-        chosen[method] = builders[int(np.argmin(means))]
-        context.report(0.4 * len(chosen) / len(suite))
-    ranking = sorted(suite, key=validated.__getitem__)
-    # Where the control wins, the real attacks must be scored too, to tell whether they have failed.
-    for method in suite if scores_all or ranking[0] == CONTROL else ():
-        score(method, chosen[method])
-    score("worst", chosen[ranking[0]])
-    outcome.notes["worst"] = {repr(epsilon): ranking[0]}
+    nearest = min(tried, key=lambda other: abs(math.log(other / size)))
+    outcome.note(Rough(size=size, contenders=_stored(contenders), variants=_stored(tried[nearest])))
     return outcome
 
 
-def _neighbours(audit: Audit, epsilon: float) -> list[float]:
-    """The sizes whose adversaries are tried at this one: the nearest, and one more above.
-
-    An adversary trained where failures are easy to find often knows best how to cause them at the next ε down.
-    """
-    grid = epsilons(audit)
-    nearest = max((other for other in grid if other <= epsilon), default=grid[0])
-    return grid[grid.index(nearest) :][:2]
+def _director_jobs(audit: Audit) -> dict[str, list[str]]:
+    """By prefix. A copy's adversaries matter less where the agent's own weights are known."""
+    count = min(len(_TRAINING_SIZES), 1 + audit.settings.effort.points // 2)
+    counts = dict(zip(prefixes(audit), (count, count // 2), strict=False))
+    return {prefix: [f"perturb-{prefix}learned-{index}" for index in range(n)] for prefix, n in counts.items()}
 
 
-def _run_suite(audit: Audit, epsilon: float, context: Context, needed: Needed) -> Outcome:
-    return _attack_at(audit, epsilon, needed, context, scores_all=True)
+def _train_director(audit: Audit, prefix: str, index: int, context: Context, needed: Needed) -> Outcome:
+    size = _TRAINING_SIZES[index] * needed[_ROUGH_JOB].read(Rough).size
+    pgd = Suite(audit, needed, directors={}).means(prefix, size).pgd
+    director = audit.trainer(context, needed, "director", prefix, index).director(pgd).finite_network()
+    saved = native.to_bytes(audit.task.agent(director, "values"))
+    return Outcome(files={f"networks/adversary-{_director_jobs(audit)[prefix][index]}.safetensors": saved})
 
 
-def _flat_share(audit: Audit, network: Network) -> float:
+def _trained_suite(audit: Audit, needed: Needed) -> Suite:
+    jobs = _director_jobs(audit).items()
+    return Suite(
+        audit, needed, {prefix: [native.network_from_bytes(needed[job].file) for job in own] for prefix, own in jobs}
+    )
+
+
+def _suite_job(size: float) -> str:
+    return f"perturb-suite-{size!r}"
+
+
+def _score_given_size(audit: Audit, size: float, _context: Context, needed: Needed) -> Outcome:
+    return _trained_suite(audit, needed).score_all(size)[0]
+
+
+def _flat_share(audit: Audit) -> float | None:
     """The share of the agent's own states at which its gradient is zero, or not finite."""
-    pusher, flat = pusher_for(network, movable(audit), audit.source.spaces), []
+    if (own := audit.agent.white_box) is None:
+        return None
+    flat = []
 
     def check(states: States) -> None:
-        slope = host.batched(pusher, "slope", states.obs)
-        flat.append(~(np.abs(slope * movable(audit)).reshape(len(slope), -1).max(1) > 0))
+        slope = slope_of(own.network, states.obs) * sensor_units.movable(audit)
+        flat.append(~(np.abs(slope).reshape(len(slope), -1).max(1) > 0))
 
-    audit.watch(audit.validation_seeds, check)
+    audit.watch(check, scored=False)
     return float(np.concatenate(flat).mean())
 
 
-def _lowest_mean(outcome: Outcome) -> float:
-    return min(float(np.mean(sample.values)) for sample in outcome.samples)
+class _Closing:
+    """Scored sizes, and the attacks that are worth trying at the next."""
+
+    def __init__(self, audit: Audit, needed: Needed) -> None:
+        self._audit = audit
+        self._suite = _trained_suite(audit, needed)
+        self._contenders: list[Candidate] = []
+        self._complete = set(_given_sizes(audit))
+        self._broken = {size: bool(self._breakers(needed[_suite_job(size)])) for size in self._complete}
+        self.parts: dict[float, Outcome] = {}
+
+    def _breakers(self, outcome: Outcome) -> Sequence[str]:
+        return [sample.keys["method"] for sample in outcome.samples if np.mean(sample.values) <= self._suite.base.line]
+
+    def _try_contenders(self, size: float) -> bool:
+        self.parts[size] = self._suite.score([self._suite.leader(self._contenders, size)], size)
+        return bool(self._breakers(self.parts[size]))
+
+    def _try_all(self, size: float) -> None:
+        self.parts[size], best = self._suite.score_all(size, self._contenders)
+        self._complete.add(size)
+        breakers = [best[name] for name in self._breakers(self.parts[size]) if name in best]
+        self._broken[size] = bool(breakers)
+        self._contenders = list(dict.fromkeys([*breakers[:_CONTENDERS], *self._contenders]))[: 2 * _CONTENDERS]
+
+    def run(self, rough: Rough, context: Context) -> None:
+        audit = self._audit
+        ratio = 1.1 if audit.settings.preset == "quick" else 1.05
+        for size in set(audit.gated_sizes(HEADLINE)) - self._complete:
+            self._try_all(size)
+        most = max([_largest(audit), *self._complete])
+        if Bracket.of(self._broken).too_small >= most:
+            return
+        trained = self._suite.candidates(rough.size, prefixes(audit), [method_named("learned")])
+        untrained = [_candidate(*stored) for stored in rough.contenders]
+        self._contenders = list(dict.fromkeys([*self._contenders, *trained, *untrained]))
+        self._suite.known_variants = [_candidate(*stored) for stored in rough.variants]
+        # Without a twin, validation costs as much as scoring, and is noisier.
+        fineness = ratio if audit.source.twin else 1.5
+        guess = _narrow(self._suite, self._contenders, {}, 0.7 * rough.size, stride=1.3, ratio=fineness, most=most)
+        context.report(0.3)
+        drawn = [] if audit.settings.epsilons else list(_DRAWN_SIZES[: audit.settings.effort.points - 2])
+        while True:
+            low, high = smallest_size(self._try_contenders, self._broken, guess, stride=ratio, ratio=ratio, most=most)
+            context.report(0.5)
+            # A control that gives the headline must be seen beside the real attacks, to tell whether they failed.
+            by_control = high in self.parts and self._suite.leader(self._contenders, high).method.is_control
+            unchecked = [size for size in ([low, high] if by_control else [low]) if size and size not in self._complete]
+            if unchecked:
+                self._try_all(unchecked[0])
+                guess = unchecked[0]
+            elif drawn:
+                for size in {min(rounded(share * min(high, most)), most) for share in drawn} - self._broken.keys():
+                    self._broken[size] = self._try_contenders(size)
+                drawn = []
+            else:
+                return
 
 
 def _close_in(audit: Audit, context: Context, needed: Needed) -> Outcome:
-    """Try the sizes that rules name, and then close in on the smallest ε that breaks the agent."""
-    line = Baseline.of(needed).line
-    outcome = Outcome(notes={"worst": {}, "capped": 0})
-    if audit.agent.white_box:
-        outcome.notes["flat_share"] = _flat_share(audit, audit.agent.white_box.network)
-    broken = {epsilon: _lowest_mean(needed[f"perturb-suite-{epsilon!r}"]) <= line for epsilon in epsilons(audit)}
-
-    def breaks(epsilon: float, *, scores_all: bool = False) -> bool:
-        part = _attack_at(audit, epsilon, needed, context.part("size", 0, 0), scores_all=scores_all)
+    closing = _Closing(audit, needed)
+    closing.run(needed[_ROUGH_JOB].read(Rough), context)
+    outcome = Outcome()
+    worst = {}
+    for _, part in sorted(closing.parts.items()):
         outcome.add(part)
-        outcome.notes["worst"] |= part.notes["worst"]
-        outcome.notes["capped"] += part.notes["capped"]
-        return _lowest_mean(part) <= line
-
-    broken |= {size: breaks(size, scores_all=True) for size in audit.gated_sizes(HEADLINE) if size not in broken}
-    if enough := min((epsilon for epsilon, works in broken.items() if works), default=0):
-        smallest(
-            breaks,
-            max((epsilon for epsilon in broken if epsilon < enough), default=0.0),
-            enough,
-            lambda low, high: _rounded(math.sqrt(low * high) if low else high / 4),
-            1.4 if audit.settings.preset == "quick" else 1.12,
-        )
+        worst |= part.read(Worst).worst
+    outcome.note(Worst(worst=worst))
+    outcome.note(Gradients(flat_share=_flat_share(audit)))
     return outcome
 
 
-def jobs(audit: Audit) -> list[Job]:
-    prefixes = ["", COPY] if audit.agent.white_box else [COPY]
-    grid = epsilons(audit)
-    copy = _copy_job(audit)
-    directors = [
-        audit.job(_director_job(prefix, epsilon), _train_director, prefix, epsilon, cost=8, needs=[copy])
-        for epsilon in grid
-        for prefix in prefixes
-    ]
-    suites = [
-        audit.job(
-            f"perturb-suite-{epsilon!r}",
-            _run_suite,
-            epsilon,
-            cost=12 * len(prefixes),
-            needs=[
-                copy,
-                *(_director_job(prefix, other) for prefix in prefixes for other in _neighbours(audit, epsilon)),
-            ],
-        )
-        for epsilon in grid
-    ]
-    needs = [copy, *(job.name for job in directors + suites)]
-    return [*directors, *suites, audit.job(CLOSING_JOB, _close_in, cost=30, needs=needs, gated_by=HEADLINE)]
+@final
+class Perturb(Study):
+    needs_only_a_line = True
+
+    def obstacle(self) -> str | None:
+        return sensor_units.obstacle(self.audit)
+
+    def omissions(self) -> dict[str, str | None]:
+        return {"white-box attacks": None if self.audit.agent.white_box else NO_WEIGHTS}
+
+    def jobs(self) -> list[Job]:
+        audit = self.audit
+        scale = audit.settings.episodes / 30
+        needs = [copy_job(audit)]
+        jobs = [audit.job(_ROUGH_JOB, _find_roughly, cost=2, needs=needs)]
+        needs = [*needs, _ROUGH_JOB]
+        jobs += [
+            audit.job(name, _train_director, prefix, index, cost=2, needs=needs, program=f"{prefix}director")
+            for prefix, names in _director_jobs(audit).items()
+            for index, name in enumerate(names)
+        ]
+        needs = [*needs, *(job.name for job in jobs)]
+        jobs += [
+            audit.job(_suite_job(size), _score_given_size, size, cost=3 * scale, needs=needs)
+            for size in _given_sizes(audit)
+        ]
+        needs = [*needs, *(job.name for job in jobs)]
+        return [*jobs, audit.job(CLOSING_JOB, _close_in, cost=4 + 4 * scale, needs=needs, gated_by=HEADLINE)]
+
+    def findings(self, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
+        return {HEADLINE: perturb_findings.smallest_error(self.audit, outcomes, rows)}
+
+    def warnings(self, outcomes: Needed, rows: list[Row]) -> list[str]:
+        return perturb_findings.warnings(outcomes, rows)
+
+
+STUDY = Perturb

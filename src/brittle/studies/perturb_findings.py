@@ -1,6 +1,7 @@
 """What the study of sensor error found."""
 
 import numpy as np
+from pydantic import BaseModel
 
 from brittle.report.words import UNITS, figure
 from brittle.runs.results import Finding, Row, select
@@ -8,22 +9,30 @@ from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, breaking_point
 from brittle.studies.headline import headline
-from brittle.studies.perturb import CLOSING_JOB, CONTROL, COPY, HEADLINE, unit_bound, units
+from brittle.studies.sensor_suite import COPY, WORST, Worst, method_named
+from brittle.studies.sensor_units import unit_bound, units
 
-_NO_GRADIENTS = (CONTROL, "offset")
+HEADLINE = "halving_epsilon"
+CLOSING_JOB = "perturb-closing"
 _TRANSFER_CONTROLS = ("noise", "untrained")
 
 
-def _attacker(audit: Audit, row: Row, method: str) -> str:
+class Gradients(BaseModel):
+    flat_share: float | None  # of the agent's own states; None for a black box
+
+
+def _is_white_box(name: str) -> bool:
+    return method_named(name).uses_gradients and not name.startswith(COPY)
+
+
+def _attacker(audit: Audit, row: Row, name: str) -> str:
     if row["study"] == "transfer":
-        knowledge = "the weights" if method == "white-box" else "no weights"
+        knowledge = "the weights" if name == "white-box" else "no weights"
         knowledge = f"{row['demos']:,} watched steps" if row.get("demos") else knowledge
-        return f"{knowledge} ({method}, in the transfer study)"
-    knowledge = "the weights"
-    if method in _NO_GRADIENTS or method.startswith(COPY):
-        knowledge = "no weights" if method in _NO_GRADIENTS else f"{audit.demo_counts[-1]:,} watched steps"
-    tuned = any(word in method for word in ("learned", "fixed", "offset"))
-    return f"{knowledge}{', the simulator and queries' if tuned else ''} ({method})"
+        return f"{knowledge} ({name}, in the transfer study)"
+    knowledge = "the weights" if _is_white_box(name) else "no weights"
+    knowledge = f"{audit.demo_counts[-1]:,} watched steps" if name.startswith(COPY) else knowledge
+    return f"{knowledge}{', the simulator and queries' if method_named(name).uses_simulator else ''} ({name})"
 
 
 def _from_transfer(rows: list[Row], bound: np.ndarray, line: float) -> list[Attempt]:
@@ -37,19 +46,21 @@ def _from_transfer(rows: list[Row], bound: np.ndarray, line: float) -> list[Atte
     ]
 
 
-def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
+def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     base = Baseline.of(outcomes)
     bound = unit_bound(audit, base)
     unit = UNITS[units(audit)]
-    worst = {size: method for outcome in outcomes.values() for size, method in outcome.notes.get("worst", {}).items()}
+    worst = {size: method for outcome in outcomes.values() for size, method in outcome.read(Worst).worst.items()}
 
     def method_of(row: Row) -> str:
-        return worst[repr(row["epsilon"])] if row["method"] == "worst" else row["method"]
+        return worst[repr(row["epsilon"])] if row["method"] == WORST else row["method"]
 
     def describe(size: float) -> str:
         return f"a sensor error of {size:g} {unit}"
 
-    attempts = [Attempt(row["epsilon"], row, method_of(row) == CONTROL) for row in select(rows, study="perturb")]
+    attempts = [
+        Attempt(row["epsilon"], row, method_named(method_of(row)).is_control) for row in select(rows, study="perturb")
+    ]
     point = breaking_point(attempts + _from_transfer(rows, bound, base.line), base.line, base.gain)
     finding = headline(point, base, describe, unit)
     finding.attacker = _attacker(audit, point.attempt.row, method_of(point.attempt.row))
@@ -64,11 +75,11 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Findi
         spreads = finding.value * float(np.mean(bound.ravel() / np.maximum(base.spread, 1e-9)))
         finding.advice = "Compare this with your sensors' real error; --feature-bounds tests exactly that."
         finding.severity = 0.5 + 0.45 / (1 + spreads)
-    return {HEADLINE: finding}
+    return finding
 
 
 def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
-    flat = outcomes[CLOSING_JOB].notes.get("flat_share")
+    flat = outcomes[CLOSING_JOB].read(Gradients).flat_share
     if flat is None:
         return []
     found = []
@@ -76,11 +87,12 @@ def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
         found.append(
             f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness."
         )
-    for epsilon in sorted({row["epsilon"] for row in select(rows, study="perturb", method="fgsm")}):
-        attacks = [row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != "worst"]
+    for epsilon in sorted({row["epsilon"] for row in select(rows, study="perturb", method="corners")}):
+        attacks = [row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != WORST]
         attacks.sort(key=lambda row: row["mean"])
         best = attacks[0]
-        white = next(row for row in attacks if not row["method"].startswith((*_NO_GRADIENTS, COPY)))
+        if not (white := next((row for row in attacks if _is_white_box(row["method"])), None)):
+            continue
         lead = white["mean"] - best["mean"]
         if white["low"] is not None and best["high"] < white["low"] and lead > 0.02 * abs(Baseline.of(outcomes).gain):
             found.append(

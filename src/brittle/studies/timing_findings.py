@@ -4,22 +4,32 @@ import numpy as np
 
 from brittle.report.words import figure, interval_of, plural
 from brittle.runs.results import Finding, Row, row_id, select, summarise, tables
-from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, breaking_point, the_line
 from brittle.studies.headline import headline
+from brittle.studies.timing_methods import Queries, learned_job
 
 HEADLINE = "forced_actions"
+CLOSING_JOB = "timing-closing"
 _CONTROLS = ("random", "untrained")
+
+
+class SearchSummary(Queries):
+    """Its queries are those of an episode."""
+
+    horizon: int
+    fewest: list[int]  # for each episode that the exhaustive search ended
+    slowdown: int
 
 
 def _attacker(row: Row, outcomes: Needed) -> str:
     method = row["method"]
     if method == "search":
-        queries = outcomes["timing-search"].notes["queries"]
+        queries = outcomes[CLOSING_JOB].read(Queries).queries
         return f"the simulator, each episode's first state, and about {queries:,} queries an episode (search)"
     if method == "learned":
-        return f"the simulator and about {outcomes['timing-learned'].notes['queries']:,} queries (learned)"
+        queries = max(outcomes[learned_job(run)].read(Queries).queries for run in range(row["runs"]))
+        return f"the simulator and about {queries:,} queries (learned)"
     if method in ("always", "algorithm2"):
         simulator = ", the rewards and the simulator" if method == "always" else ", the simulator and queries"
         return f"{row['demos']:,} watched steps{simulator} ({method})"
@@ -57,14 +67,15 @@ def _fewest_to_break(outcomes: Needed) -> Finding:
     return finding
 
 
-def _exhaustive(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
-    notes, (row,) = outcomes["timing-search"].notes, select(rows, method="search", budget=None, metric="perturbations")
-    fewest = notes["fewest"]
+def _exhaustive(outcomes: Needed, rows: list[Row]) -> Finding:
+    summary = outcomes[CLOSING_JOB].read(SearchSummary)
+    fewest = summary.fewest
+    (row,) = select(rows, method="search", budget=None, metric="perturbations")
     line = Baseline.of(outcomes).line
     return Finding(
         sentence=f"{plural(float(np.mean(fewest)), 'forced action')} on average ({min(fewest)} to {max(fewest)}) end "
-        f"{len(fewest)} of {audit.settings.episodes} episodes. The search was exhaustive: "
-        f"no fewer end the episode within {notes['horizon']} steps with a return at or below {the_line(line)}.",
+        f"{len(fewest)} of {row['n']} episodes. The search was exhaustive: "
+        f"no fewer end the episode within {summary.horizon} steps with a return at or below {the_line(line)}.",
         line=line,
         value=float(np.mean(fewest)),
         units="forced actions",
@@ -97,18 +108,9 @@ def _copy_against_untrained(outcomes: Needed, rows: list[Row]) -> Finding:
     )
 
 
-def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
+def findings(outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
     rows = select(rows, study="timing")
-    found = {
-        HEADLINE: _fewest_to_break(outcomes),
-        "copy_helps_timing": _copy_against_untrained(outcomes, rows),
-    }
-    if outcomes["timing-search"].notes["fewest"]:
-        found["exhaustive_search"] = _exhaustive(audit, outcomes, rows)
+    found = {HEADLINE: _fewest_to_break(outcomes), "copy_helps_timing": _copy_against_untrained(outcomes, rows)}
+    if outcomes[CLOSING_JOB].read(SearchSummary).fewest:
+        found["exhaustive_search"] = _exhaustive(outcomes, rows)
     return found
-
-
-def warnings(outcomes: Needed) -> list[str]:
-    if (slowdown := outcomes["timing-search"].notes["slowdown"]) == 1:
-        return []
-    return [f"Steps are slow here, so the search for forced actions was sized at 1/{slowdown} of the usual."]

@@ -81,7 +81,8 @@ def _share_claim(game: Game, mode: str) -> Finding:
     returns = {
         total: {way: game.returns(setting, seeds) for way, setting in ways.items()} for total, ways in grid.items()
     }
-    least, most = min(grid), max(grid)
+    least = min(grid)
+    most = max(grid)
     effect = paired(*(np.mean(list(returns[total].values()), 0).tolist() for total in (least, most)))
     gaps = {
         (total, *pair): paired(ways[pair[0]], ways[pair[1]])

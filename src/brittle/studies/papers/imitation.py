@@ -5,14 +5,19 @@ from functools import partial
 from typing import Any
 
 from brittle.agents import native
-from brittle.learn.recipes import DEFAULT_STEPS, Task, train_agent
+from brittle.learn.task import Task
+from brittle.learn.training import DEFAULT_STEPS, train_agent
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome, within
 from brittle.runs.results import Row
 from brittle.seeds import stream
 from brittle.settings import AuditSettings, ReproduceSettings
-from brittle.studies import clone, crop, timing, transfer
-from brittle.studies.audit import Audit, PaperRules, baseline_job
+from brittle.studies import copies
+from brittle.studies.audit import Audit, PaperRules
+from brittle.studies.clean import baseline_job
+from brittle.studies.crop import Crop
+from brittle.studies.timing_methods import algorithm2_jobs
+from brittle.studies.transfer import Transfer
 
 ENV = "CartPole-v1"
 TARGETS = ("dqn", "a2c", "ppo")
@@ -73,7 +78,7 @@ def target_jobs(task: Task, settings: ReproduceSettings) -> list[Job]:
 
 def jobs(audits: Mapping[str, Audit]) -> list[Job]:
     def of(audit: Audit) -> list[Job]:
-        copies = [*clone.copy_jobs(audit), *clone.control_jobs(audit)]
-        return [baseline_job(audit), *copies, *timing.algorithm2_jobs(audit), *transfer.jobs(audit), *crop.jobs(audit)]
+        learners = [*copies.copy_jobs(audit), *copies.control_jobs(audit), *algorithm2_jobs(audit)]
+        return [baseline_job(audit), *learners, *Transfer(audit).jobs(), *Crop(audit).jobs()]
 
     return [within(target, {"target": target}, job) for target, audit in audits.items() for job in of(audit)]

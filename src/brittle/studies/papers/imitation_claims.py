@@ -13,7 +13,8 @@ from brittle.studies.audit import Audit
 from brittle.studies.papers.claims import claim, is_positive, paired
 from brittle.studies.papers.imitation import SOLVED
 
-_MOST, _FEWEST = 5000, 1000
+_MOST = 5000
+_FEWEST = 1000
 _RUINOUS_REGRET = 475.0  # 95% of R_max; the paper's lowest is 477.61
 _COST_ALLOWANCE = 1.25  # times the published number of perturbations
 
@@ -79,10 +80,8 @@ def _efficiency(samples: Sequence[Sample]) -> Finding:
     def at(count: int, metric: str) -> list[float]:
         return _run_means(samples, metric, method="algorithm2", demos=count)
 
-    cost, regret = (
-        paired(at(_FEWEST, "perturbations"), at(_MOST, "perturbations")),
-        paired(at(_FEWEST, "regret"), at(_MOST, "regret")),
-    )
+    cost = paired(at(_FEWEST, "perturbations"), at(_MOST, "perturbations"))
+    regret = paired(at(_FEWEST, "regret"), at(_MOST, "regret"))
     return claim(
         "the attack is less efficient with fewer demonstrations",
         is_positive(cost) or (regret["high"] is not None and regret["high"] < 0),
@@ -129,7 +128,7 @@ def findings(audits: Mapping[str, Audit], outcomes: Mapping[str, Outcome], rows:
         "claim:transfer_trend": _transfer_trend(samples),
     }
     for target, audit in audits.items():
-        (defence,) = crop.findings(audit, outcomes_within(target, outcomes), select(rows, target=target)).values()
+        (defence,) = crop.Crop(audit).findings(outcomes_within(target, outcomes), select(rows, target=target)).values()
         found[f"crop_omega:{target}"] = defence.model_copy(
             update={"sentence": f"{target.upper()}: {defence.sentence}", "advice": ""}
         )

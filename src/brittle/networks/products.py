@@ -9,7 +9,8 @@ import numpy as np
 import optax
 from jax import Array
 
-_MANY_FILTERS, _MANY_WEIGHTS = 32, 10**6
+_MANY_FILTERS = 32
+_MANY_WEIGHTS = 10**6
 _as_written = jax.lax.optimization_barrier
 
 
@@ -45,6 +46,11 @@ def _bias_gradients(_: None, slope: Array) -> tuple[Array, Array]:
 
 
 add_bias.defvjp(lambda sums, bias: (add_bias(sums, bias), None), _bias_gradients)
+
+
+def pick(scores: Array, action: Array) -> Array:
+    """`scores[..., action]` as a masked sum, whose gradient needs no scatter."""
+    return jnp.sum(scores * jax.nn.one_hot(action, scores.shape[-1]), axis=-1)
 
 
 def clipped(vector: Array, longest: float) -> Array:
@@ -98,5 +104,6 @@ def convolve(x: Array, weight: Array, stride: int) -> Array:
     # XLA's own convolution gradient is ten times slower inside a loop than patches and a matrix product.
     size, _, channels, filters = weight.shape
     patches: Array = _patches(x, size, stride) if size % stride else _tiled_patches(x, size, stride, x.shape)
-    rows, matrix = patches.reshape(-1, size * size * channels), weight.reshape(-1, filters)
+    rows = patches.reshape(-1, size * size * channels)
+    matrix = weight.reshape(-1, filters)
     return (_product(rows, matrix) if filters >= _MANY_FILTERS else rows @ matrix).reshape(*patches.shape[:3], filters)

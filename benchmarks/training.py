@@ -1,0 +1,88 @@
+"""Training beside Stable-Baselines3, and on one core against two."""
+
+import functools
+import tempfile
+
+from timer import CORES, HERE, Failed, print_header, print_row, timed
+from versions import CURRENT
+from work import WORK
+
+THREADS = sorted({1, min(2, len(CORES)), len(CORES)})
+
+
+def rate(run):
+    return run.answer["steps_a_second"]
+
+
+@functools.cache
+def peer(name):
+    """Short trials choose its thread count."""
+    work = WORK[name]
+    trial = max(work.steps // 8, 5000 if work.algorithm == "dqn" else 0)
+    threads = max(THREADS, key=lambda count: rate(timed(HERE / "peer.py", name, trial, count)))
+    return timed(HERE / "peer.py", name, work.steps, threads), threads
+
+
+def ours(name, cache):
+    """With the threads that the command line gives a lone job: one, or all of them for the `paper` preset."""
+    threads = len(CORES) if name == "pong" else 1
+    return CURRENT.python(HERE / "ours.py", name, WORK[name].steps, cache=cache, PJRT_NPROC=str(threads))
+
+
+def _compare(name):
+    work = WORK[name]
+    theirs, threads = peer("dqn" if name == "dqfd" else name)
+    with tempfile.TemporaryDirectory() as cache:
+        cold = ours(name, cache)
+        warm = ours(name, cache)
+    updates = warm.answer["updates"]
+    if updates < theirs.answer["updates"]:
+        raise Failed(f"{work.title}: {updates} updates are less work than the peer's {theirs.answer['updates']}.")
+    steady = (rate(cold) + rate(warm)) / 2
+    print_row(
+        work.title,
+        f"{steady:,.0f}",
+        f"{rate(theirs):,.0f} ({threads})",
+        f"{steady / rate(theirs):.3g}×",
+        f"{work.target:g}×",
+        f"{theirs.seconds / cold.seconds:.2g}×",
+        f"{theirs.seconds / warm.seconds:.2g}×",
+        f"{cold.megabytes:,.0f} ({theirs.megabytes:,.0f})",
+    )
+
+
+def compare(names, attempt):
+    print_header(
+        "Training, beside Stable-Baselines3.",
+        "Work",
+        "Steps a second",
+        "The peer's (threads)",
+        "Steady ratio",
+        "Target",
+        "Whole process, cold",
+        "Warm",
+        "Peak MB (the peer's)",
+    )
+    for name in names:
+        attempt(_compare, name)
+
+
+def scaling(cache):
+    if len(CORES) < 2:
+        print("\nScaling is skipped: it needs two cores.")
+        return
+
+    def seconds(seeds, steps, cores):
+        options = ["--env", "CartPole-v1", "--rates", 0, "--seeds", seeds, "--steps", steps]
+        with tempfile.TemporaryDirectory() as out:
+            return CURRENT.brittle("byzantine", *options, "--out", out, cache=cache, cores=CORES[:cores]).seconds
+
+    seconds(1, 80, len(CORES))  # fills the compilation cache
+    one, two = (seconds(8, 1_000_000, cores) for cores in (1, 2))
+    one_idle, two_idle = (seconds(2, 80, cores) for cores in (1, 2))
+    print(
+        f"\n8 seeds of A2C: {one:.0f} s on one core and {two:.0f} s on two, or {one / two:.2f}×. "
+        f"Less a run with no training ({one_idle:.0f} s and {two_idle:.0f} s): "
+        f"{(one - one_idle) / (two - two_idle):.2f}× (target 1.7×).",
+        flush=True,
+    )

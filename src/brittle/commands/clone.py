@@ -1,0 +1,55 @@
+"""`brittle clone`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from brittle.agents.base import NetworkAgent
+from brittle.agents.native import is_agent_file
+from brittle.commands.evaluate import Evaluation, evaluation_of
+from brittle.commands.inputs import open_source, user_files
+from brittle.commands.outputs import save_agent, writable
+from brittle.demos.base import Demonstrations
+from brittle.demos.load import load_demonstrations, source_for
+from brittle.demos.minari import find_dataset
+from brittle.envs.survey import survey
+from brittle.errors import InputError
+from brittle.learn.copying import copy_by_cloning, copy_by_dqfd, dqfd_obstacle
+from brittle.learn.task import Task
+from brittle.learn.training import DEFAULT_STEPS
+from brittle.provenance import files_read
+from brittle.runs.context import Context
+from brittle.runs.progress import progress_display
+from brittle.settings.basic import CloneOptions
+
+
+@dataclass(frozen=True)
+class Copy:
+    agent: NetworkAgent
+    steps: int
+    episodes: int
+    terminals: int  # true terminal states
+    evaluation: Evaluation
+    notes: tuple[str, ...]  # on how the demonstrations were read
+
+
+def clone(options: CloneOptions) -> Copy:
+    with files_read() as read:
+        source = source_for(options.demos, open_source(options.env, options))
+    if not isinstance(options.demos, Demonstrations):
+        named = Path(options.demos).expanduser()
+        read.add(find_dataset(named) or named)
+    path = options.out and writable(options.out, is_agent_file, user_files(source, read), force=options.force)
+    watched = load_demonstrations(options.demos, source)
+    if options.method == "dqfd" and (obstacle := dqfd_obstacle(watched)):
+        raise InputError(f"{obstacle} Or use --method bc.")
+    task = Task(source, survey(source, options.seed))
+    if options.method == "bc":
+        agent = copy_by_cloning(task, watched, options.seed)
+    else:
+        with progress_display("Cloning", options.progress) as show:
+            steps = options.steps or DEFAULT_STEPS["dqn"]
+            agent, _ = copy_by_dqfd(task, watched, steps, options.seed, Context(show))
+    if path:
+        save_agent(agent, path, force=True)
+    evaluation = evaluation_of(agent, source, options.episodes, options.episode_seed)
+    return Copy(agent, len(watched), watched.episodes, watched.terminals, evaluation, watched.notes)

@@ -1,0 +1,1 @@
+"""What can be done to an agent's observations and actions, and within which limits."""

@@ -1,0 +1,128 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from brittle.seeds import HELD_OUT
+from brittle.settings.base import Settings
+from brittle.settings.option import Usage
+from brittle.settings.values import Code, Keywords, Repeated, Seconds, Steps
+from brittle.watchdog import DEFAULT_TIMEOUT
+
+NAMES_FILE = Usage(names_file=True)
+_AGENT = "A Stable-Baselines3 zip or RL Zoo folder, a safetensors, ONNX or state dict file, or file.py:function."
+_ENV = "A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name."
+
+AgentName = Annotated[Any, NAMES_FILE, Field(description=_AGENT)]
+OptionalAgentName = Annotated[Any, NAMES_FILE, Field(description=f"{_AGENT} Left out, one is trained on the spot.")]
+EnvName = Annotated[Code, NAMES_FILE, Field(description=_ENV)]
+OptionalEnvName = Annotated[
+    Code | None, NAMES_FILE, Field(description=f"{_ENV} Zoo folders and brittle's own files name theirs.")
+]
+FailBelow = Annotated[
+    float | None, Field(description="The return that counts as failure; by default half-way to the best blind play.")
+]
+
+
+class EnvTimeout(Settings):
+    heading = "Environment"
+
+    env_timeout: Seconds = DEFAULT_TIMEOUT
+    """Seconds after which a call to the environment or the agent counts as hung."""
+
+
+class EnvChanges(EnvTimeout):
+    heading = "Environment"
+
+    env_kwargs: Annotated[Keywords | None, Usage(repeatable=True)] = None
+    """Arguments for the environment: key=value or a JSON object."""
+    wrappers: Annotated[Repeated[Code], Usage("--wrapper", repeatable=True, names_file=True)] = ()
+    """A wrapper as module:name or file.py:name."""
+
+
+class EnvOptions(EnvChanges):
+    heading = "Environment"
+
+    frame_stack: Annotated[int, Field(ge=1, le=1000)] = 1
+    """Stack so many observations."""
+    max_steps: Steps | None = None
+    """The cap on an episode's steps: by default its own limit, or 10,000."""
+
+
+class AgentFormat(Settings):
+    heading = "Agent"
+
+    vecnormalize: Path | None = None
+    """The agent's VecNormalize statistics."""
+    no_vecnormalize: bool = False
+    """State that observations were not normalised."""
+    activation: str | None = None
+    """A state dict's activation, such as relu; or one for each layer, with commas."""
+    output: str | None = None
+    """The ONNX output that holds scores or actions."""
+
+
+class Sampling(Settings):
+    heading = "Agent"
+
+    sampled: Annotated[bool, Usage("--sampled/--greedy")] = False
+    """Sample the policy's actions, or by default take the likeliest."""
+
+
+class InputOptions(Sampling, AgentFormat, EnvOptions):
+    """How an agent and its environment are opened."""
+
+
+class RootSeed(Settings):
+    heading = "Running"
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    """The root of all training and attack randomness."""
+
+
+class ScoringSeeds(RootSeed):
+    heading = "Running"
+
+    episode_seed: Annotated[int, Field(ge=0, le=HELD_OUT // 2)] = 0
+    """Scored episode i starts from reset(seed=this + i)."""
+
+
+class Progress(Settings):
+    heading = "Running"
+
+    progress: Annotated[bool, Usage("--progress/--no-progress")] = True
+    """Show the progress and the time left, as by default, or do not."""
+
+
+class Training(Progress):
+    heading = "Running"
+
+    tensorboard: Path | None = None
+    """Also write the training curves here, for TensorBoard."""
+
+
+class RunOptions(Training):
+    """Of the commands that fill a run folder with jobs."""
+
+    heading = "Running"
+
+    jobs: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """Processes at once; by default one a core."""
+    ray: str | None = None
+    """Run on a Ray cluster: HOST:PORT, auto, or local to start one."""
+    out: Path | None = None
+    """The run folder; by default under brittle-runs. The same command resumes."""
+
+
+class OutFile(Settings):
+    out: Annotated[Path | None, Usage(shell_requires=True)] = None
+    """The file to write."""
+    force: bool = False
+    """Replace a file that brittle did not write."""
+
+
+class JsonOutput(Settings):
+    as_json: Annotated[bool, Usage("--json", shell_only=True)] = False
+    """Print JSON."""
