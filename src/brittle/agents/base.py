@@ -48,9 +48,8 @@ class Agent(ABC):
 
     def decide(self, obs: np.ndarray, noise: np.ndarray | None = None) -> Decision:
         """On each observation as an episode's first."""
-        return self.policy(self.policy.init(len(obs)), obs, np.zeros(len(obs), np.float32) if noise is None else noise)[
-            1
-        ]
+        draws = np.zeros(len(obs), np.float32) if noise is None else noise
+        return self.policy(self.policy.init(len(obs)), obs, draws)[1]
 
     def greedy(self, obs: np.ndarray) -> np.ndarray:
         return self.decide(obs).mode

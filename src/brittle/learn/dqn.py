@@ -115,9 +115,8 @@ class DQN(Learner):
     def draw(self, seed: np.ndarray, updates: int, workers: int) -> tuple[np.ndarray, np.ndarray]:
         """For sampling the replay, and for the evaluated policy's next actions."""
         rng = np.random.default_rng(seed)
-        return rng.random((updates, self.gradient_steps, 3, self.config.batch), np.float32), rng.random(
-            (updates, workers), np.float32
-        )
+        sampling = rng.random((updates, self.gradient_steps, 3, self.config.batch), np.float32)
+        return sampling, rng.random((updates, workers), np.float32)
 
     def init(self, key: Array) -> DQNState:
         parameters = self.start.parameters()

@@ -120,7 +120,7 @@ class Replay(Module):
 
     def read(self, rows: Array, n_step: int, gamma: float, workers: int) -> Replayed:
         is_demo = rows < self.n_demos
-        (chain, newest) = self._chains(rows, n_step, workers)
+        chain, newest = self._chains(rows, n_step, workers)
         facts = self.facts.at[chain].get(mode="clip")
         ended = facts[..., _TERMINATED] > 0
         last = (facts[..., _LAST] > 0) | newest

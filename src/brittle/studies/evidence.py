@@ -78,18 +78,22 @@ def _array(value: Any, folder: Path) -> np.ndarray:
     return np.array(value)
 
 
-def _replayed(line: Line, source: EnvSource) -> tuple[list[np.ndarray], float, bool]:
+def _replayed(line: Line, source: EnvSource) -> tuple[np.ndarray, float, bool]:
     """The observations, the return, and whether the episode ended."""
+    spaces = source.spaces
+    observations = np.empty((len(line["actions"]) + 1, *spaces.shape), spaces.dtype)
     total = 0.0
+    over = False
     with closing(GuardedEnv(source)) as env:
-        observations = [env.reset(line["seed"])]
-        for action in source.spaces.actions.from_env(line["actions"]):
-            observation, reward, terminated, truncated = env.step(action)
-            observations.append(observation)
+        observations[0] = env.reset(line["seed"])
+        for row, action in enumerate(line["actions"], 1):
+            reward, terminated, truncated, _ = env.step_into(observations, row, action)
             total += reward
-            if terminated or truncated:
-                return observations, total, True
-    return observations, total, False
+            if over := terminated or truncated:
+                break
+        observations = observations[: env.steps + 1]
+        GuardedEnv.check_finite([env], observations[None])
+    return observations, total, over
 
 
 def follows_its_seed(line: Line, source: EnvSource) -> bool:
@@ -109,9 +113,9 @@ def problems(line: Line, source: EnvSource, agent: Agent, folder: Path) -> Itera
         yield "it forces more steps than its budget"
     if line["study"] == "timing" and not set(line["perturbed"]) <= set(line["forced"]):
         yield "it changes an action without paying for it"
-    true = np.stack(observations[:-1])
+    true = observations[:-1]
     noise = EpisodeNoise([line["seed"]])
-    draws = np.concatenate([noise.at(step) for step in range(len(actions))])
+    draws = np.concatenate([noise.at(step) for step in range(len(actions))]) if agent.policy.uses_noise else None
     allowed = round(_TIES * len(actions))
     if agent.is_repeatable:
         overruled = np.flatnonzero(agent.decide(true, draws).action != actions)
