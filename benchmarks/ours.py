@@ -34,7 +34,7 @@ if __name__ == "__main__":
     work = WORK[sys.argv[1]]
     steps = int(sys.argv[2])
     source = for_training(open_env(work.env), "paper")
-    (learner, workers) = learner_for(work, Task(source, survey(source)))
+    learner, workers = learner_for(work, Task(source, survey(source)))
     stopwatch = Stopwatch(steps)
     with training_env(source, workers) as env:
         state = train(learner, env, steps, 0, Context(stopwatch.at)).learner_state
