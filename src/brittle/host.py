@@ -150,8 +150,9 @@ def _bound(module: Any, function: Callable[..., Any], brief: bool) -> Callable[.
     return _bound_functions[key]
 
 
-def _padded(array: np.ndarray, size: int) -> np.ndarray:
-    if len(array) == size:
+def padded(array: np.ndarray, size: int) -> np.ndarray:
+    """With rows of zeros up to `size`, so that one compiled program serves many lengths."""
+    if len(array) >= size:
         return array
     rows = np.zeros((size, *array.shape[1:]), array.dtype)
     rows[: len(array)] = array
@@ -164,7 +165,7 @@ def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[np.ndar
     run = _bound(module, function, size in (32, 128))
     with numerics() if jax.config.jax_enable_x64 else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
         parts = [
-            run(*(_padded(array[start : start + size], size) for array in arrays)) for start in range(0, count, size)
+            run(*(padded(array[start : start + size], size) for array in arrays)) for start in range(0, count, size)
         ]
     if len(parts) == 1 and not isinstance(parts[0], tuple):
         return np.asarray(parts[0])[:count]

@@ -37,19 +37,15 @@ def _fit(network: Network, obs: Array, actions: Array, batches: Array, updates: 
     return network.with_parameters(jax.lax.fori_loop(0, updates, one_update, (start, optimiser.init(start)))[0])
 
 
-def _padded(rows: np.ndarray, length: int) -> np.ndarray:
-    return np.concatenate([rows, np.zeros((max(0, length - len(rows)), *rows.shape[1:]), rows.dtype)])
-
-
 @host.numerics()
 def clone_behaviour(demos: Demonstrations, inputs: Inputs, n_actions: int, seed: int, updates: int) -> Network:
     """`updates` is the most that it takes. Few demonstrations are learned in fewer."""
     needed = min(updates, max(_FEWEST_UPDATES, _UPDATES_A_DEMONSTRATION * len(demos)))
     batches = np.random.default_rng([seed, 1]).integers(len(demos), size=(needed, _BATCH), dtype=np.int32)
     length = 0 if inputs.image else _SMALLEST_PADDING
-    obs = _padded(host.narrowed(demos.observations), length)
-    actions = _padded(demos.actions.astype(np.int32), length)
+    obs = host.padded(host.narrowed(demos.observations), length)
+    actions = host.padded(demos.actions.astype(np.int32), length)
     network = new_network(inputs, [0.1] * n_actions, seed)
     return host.jit(_fit, brief=False)(
-        network, *jax.device_put((obs, actions, _padded(batches, updates))), updates=needed
+        network, *jax.device_put((obs, actions, host.padded(batches, updates))), updates=needed
     )
