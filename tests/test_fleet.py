@@ -283,7 +283,7 @@ def test_a_sweep_shows_the_harm_and_the_cure(tmp_path):
 @pytest.mark.parametrize(
     ("env", "preset", "shape"),
     [
-        ("ALE/Pong-v5", "compact", (3, 42, 42)),
+        ("ALE/Pong-v5", "compact", (3, 64, 64)),
         ("BreakoutNoFrameskip-v4", "paper", (4, 84, 84)),
         ("PongNoFrameskip-v4", "paper", (4, 84, 84)),
     ],

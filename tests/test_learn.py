@@ -207,8 +207,7 @@ def test_a_gradient_from_the_acting_pass_is_the_gradient():
         playing, draws = Playing.of(*env.reset(key)), env.draw(key, (1, 5))[0]
         _, batch, _ = roll_out(a2c.actor(state, 0.0), env, playing, jax.random.uniform(key, (5, 3)), draws)
     reused, afresh = (
-        a2c.gradient(state.parameters, steps, jnp.ones(3, bool), 0.0)[0]
-        for steps in (batch, batch._replace(preactivations=()))
+        a2c.gradient(state, steps, jnp.ones(3, bool), 0.0)[0] for steps in (batch, batch._replace(preactivations=()))
     )
     assert len(batch.preactivations) == 3 and np.abs(afresh[:100]).max() > 1e-4
     np.testing.assert_allclose(reused, afresh, atol=1e-6)
@@ -249,11 +248,27 @@ print(hashlib.sha256(np.asarray(state.parameters)).hexdigest())
     assert alone == together
 
 
-def test_on_images_the_rate_falls_in_the_last_fifth_and_the_entropy_bonus_before_it():
+def test_on_images_the_rate_falls_in_the_last_fifth():
     config = a2c_config("image", "compact")
     np.testing.assert_allclose([config.learning_rate(at) for at in (0, 80, 90, 100)], [1e-3, 1e-3, 5e-4, 0], 1e-5)
-    np.testing.assert_allclose([config.entropy_weight(at) for at in (0, 25, 75, 100)], [0.01, 0.007, 1e-3, 1e-3], 1e-5)
     assert config == a2c_config("image", "compact")  # else each run would compile anew
+
+
+def test_on_images_the_policy_gradient_is_in_units_of_the_usual_advantage():
+    source = open_env(Beacon)
+    a2c, key = Task(source, survey(source)).new_a2c(0), jax.random.key(0)
+    a2c = replace(a2c, config=replace(a2c.config, value_weight=0, entropy_weight=optax.constant_schedule(0)))
+    state = a2c.init(key)._replace(advantage_square=jnp.float32(1))
+    with training_env(source, 3) as env:
+        playing, draws = Playing.of(*env.reset(key)), env.draw(key, (1, 5))[0]
+        _, batch, _ = roll_out(a2c.actor(state, 0.0), env, playing, jax.random.uniform(key, (5, 3)), draws)
+    usual, large = (
+        a2c.gradient(state._replace(advantage_square=jnp.float32(square)), batch, jnp.ones(3, bool), 0.0)
+        for square in (1, 4)
+    )
+    np.testing.assert_allclose(usual.vector, 2 * large.vector, rtol=1e-4, atol=1e-7)
+    onward = a2c.update(state, batch, (), 0.0).advantage_square
+    assert usual.advantage_square > 0 and onward == pytest.approx(0.995 + 0.005 * usual.advantage_square)
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("dqn", 20_000), ("a2c", 100_000), ("ppo", 60_000)])

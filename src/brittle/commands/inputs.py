@@ -16,7 +16,7 @@ from brittle.errors import InputError, as_input_error
 from brittle.settings.basic import LoadAgentOptions
 from brittle.settings.groups import AgentFormat, EnvOptions, InputOptions
 
-_ATARI_FRAMES = {"compact": (42, 3), "paper": (84, 4)}
+_ATARI_FRAMES = {"compact": (64, 3), "paper": (84, 4)}
 
 
 def open_source(env: EnvLike | EnvSource, options: EnvOptions) -> EnvSource:

@@ -12,7 +12,7 @@ from brittle.fleet import aggregators
 from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.faults import Details, Fault
 from brittle.fleet.workers import Schedule, where_worker
-from brittle.learn.actor_critic import A2C, ActorCriticState
+from brittle.learn.actor_critic import A2C, ActorCriticState, Gradient
 from brittle.learn.learner import Learner
 from brittle.learn.rollout import Act, Transitions
 from brittle.networks import Network
@@ -78,38 +78,39 @@ class Server(Learner):
     def draw(self, seed: np.ndarray, updates: int, workers: int) -> Any:
         return self.gradient_fault.draw(seed, updates) if self.gradient_fault else ()
 
-    def _worker_gradients(self, parameters: Array, batch: Transitions, progress: Array) -> Array:
-        def of_one(steps: Transitions) -> Array:
+    def _worker_gradients(self, state: ActorCriticState, batch: Transitions, progress: Array) -> Gradient:
+        def of_one(steps: Transitions) -> Gradient:
             alone = jax.tree.map(lambda leaf: leaf[:, None], steps)
-            return self.a2c.gradient(parameters, alone, jnp.ones(1, bool), progress)[0]
+            return self.a2c.gradient(state, alone, jnp.ones(1, bool), progress)
 
         return jax.vmap(of_one, in_axes=1)(batch)
 
     def update(self, state: ServerState, batch: Transitions, draw: Any, progress: Array) -> ServerState:
-        parameters = state.a2c.parameters
         steps = state.steps + batch.action.size
         batch, sound = batch.sanitised()
-        gradients = None
+        each = None
         if self.gradient_fault or self.aggregator is not aggregators.mean:
-            gradients = self._worker_gradients(parameters, batch, progress)
-            gradients = self.gradient_fault(gradients, draw, state.steps) if self.gradient_fault else gradients
-            sound &= jnp.isfinite(jnp.sum(gradients**2, axis=1))
+            each = self._worker_gradients(state.a2c, batch, progress)
+            if self.gradient_fault:
+                each = each._replace(vector=self.gradient_fault(each.vector, draw, state.steps))
+            sound &= jnp.isfinite(jnp.sum(each.vector**2, axis=1))
 
         # The verdict on a worker comes from its earlier steps, so it cannot select among the present ones.
         accepted = sound if state.detector is None else sound & ~state.detector.flagged
         present = accepted & batch.arrived
-        if gradients is None:  # the mean of the workers' gradients is the gradient of their mean loss
-            gradient, log_probabilities = self.a2c.gradient(parameters, batch, present, progress)
+        if each is None:  # the mean of the workers' gradients is the gradient of their mean loss
+            gradient = self.a2c.gradient(state.a2c, batch, present, progress)
             memory = state.memory
         else:
-            sent = jnp.where(present[:, None], gradients, 0)
-            gradient, memory = self.aggregator(sent, present, self.assumed_faulty, state.memory)
-            log_probabilities = self.a2c.outputs(parameters, batch.obs, batch.preactivations)[0].log_probabilities
-        a2c = self.a2c.descend(state.a2c, gradient, progress, skip=~present.any())
+            sent = jnp.where(present[:, None], each.vector, 0)
+            vector, memory = self.aggregator(sent, present, self.assumed_faulty, state.memory)
+            square = jnp.mean(each.advantage_square, where=present)
+            gradient = Gradient(vector, each.log_probabilities[:, :, 0].swapaxes(0, 1), square)
+        a2c = self.a2c.step(state.a2c, gradient, progress, skip=~present.any())
 
         detector = state.detector
         history = state.history
         if self.tests and detector is not None:
-            detector = self.tests.observe(detector, batch, log_probabilities, sound)
+            detector = self.tests.observe(detector, batch, gradient.log_probabilities, sound)
             history = history.after(detector, steps)
         return ServerState(a2c, memory, detector, history, state.left_out + ~accepted, steps)

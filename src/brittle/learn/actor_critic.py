@@ -21,6 +21,8 @@ from brittle.settings import A2C_ROLLOUT
 
 _FALLING_RATE = optax.linear_schedule(1e-3, 0.0, 100)
 _SLIGHT_ENTROPY_BONUS = optax.constant_schedule(0.001)
+_FIRST_ADVANTAGE_SQUARE = 0.05
+_ADVANTAGE_DECAY = 0.995
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class ActorCriticConfig:
     gae_lambda: float = 1.0
     value_weight: float = 0.25
     max_gradient_norm: float = 0.5
+    scaled_advantages: bool = False  # A2C divides them by their running root mean square
     epochs: int = 4  # this and the rest are PPO's
     minibatches: int = 4
     clip: float = 0.2
@@ -46,10 +49,12 @@ PPO_DEFAULT = ActorCriticConfig(
 _A2C_PAPER = ActorCriticConfig(
     learning_rate=optax.constant_schedule(7e-4), entropy_weight=optax.constant_schedule(0.01), rmsprop=True
 )
-# Long rallies have small advantages, so a lasting bonus of 0.01 would keep the policy close to uniform.
+# Long rallies have small advantages. Unless those are scaled, no one entropy weight fits the whole run.
 _A2C_IMAGES = ActorCriticConfig(
     learning_rate=optax.linear_schedule(1e-3, 0.0, 20, transition_begin=80),
-    entropy_weight=optax.linear_schedule(0.01, 0.001, 75),
+    entropy_weight=optax.constant_schedule(0.02),
+    value_weight=2.0,
+    scaled_advantages=True,
 )
 
 
@@ -71,6 +76,13 @@ def sampling(policy: Network) -> Act:
 class ActorCriticState(NamedTuple):
     parameters: Array
     optimiser: Any
+    advantage_square: Array | None  # a running mean, where advantages are scaled
+
+
+class Gradient(NamedTuple):
+    vector: Array
+    log_probabilities: Array  # of the policy
+    advantage_square: Array  # the mean
 
 
 class Targets(NamedTuple):
@@ -98,7 +110,8 @@ class ActorCritic(Learner):
 
     def init(self, key: Array) -> ActorCriticState:
         parameters = jnp.concatenate([net.parameters() for net in (self.policy, self.critic) if net is not None])
-        return ActorCriticState(parameters, self._optimiser().init(parameters))
+        square = jnp.float32(_FIRST_ADVANTAGE_SQUARE) if self.config.scaled_advantages else None
+        return ActorCriticState(parameters, self._optimiser().init(parameters), square)
 
     def outputs(
         self, parameters: Array, obs: Array, preactivations: tuple[Array, ...] = ()
@@ -150,30 +163,39 @@ class ActorCritic(Learner):
             clipped(gradient, self.config.max_gradient_norm), state.optimiser
         )
         rate = self.config.learning_rate(100 * progress)
-        stepped = ActorCriticState(state.parameters - rate * jnp.asarray(direction), optimiser)
+        stepped = state._replace(parameters=state.parameters - rate * jnp.asarray(direction), optimiser=optimiser)
         skip = skip | ~jnp.isfinite(jnp.sum(gradient**2))
         return jax.tree.map(lambda old, new: jnp.where(skip, old, new), state, stepped)
 
 
 class A2C(ActorCritic):
-    def loss(self, parameters: Array, batch: Transitions, weights: Array, progress: Array) -> tuple[Array, Array]:
-        """The loss, with each worker's mean weighted by `weights`; and the policy's log-probabilities."""
-        policy, values = self.outputs(parameters, batch.obs, batch.preactivations)
-        fixed_parameters, fixed_policy, fixed_values = jax.lax.stop_gradient((parameters, policy, values))
-        targets = self.targets(fixed_parameters, batch, fixed_policy, fixed_values)
-        policy_loss = -policy.log_prob(batch.action) * targets.advantage
-        each = self._with_critic_and_entropy(policy_loss, policy, values - targets.value, progress)
-        return jnp.sum(weights * each.mean(0)), policy.log_probabilities
+    def gradient(self, state: ActorCriticState, batch: Transitions, present: Array, progress: Array) -> Gradient:
+        """The mean over the workers that are `present`."""
+        weights = present / jnp.maximum(present.sum(), 1)
+        scale = 1 if state.advantage_square is None else jnp.sqrt(state.advantage_square + 1e-6)
 
-    def gradient(self, parameters: Array, batch: Transitions, present: Array, progress: Array) -> tuple[Array, Array]:
-        """The mean over the workers that are `present`; and the policy's log-probabilities."""
-        return jax.grad(self.loss, has_aux=True)(parameters, batch, present / jnp.maximum(present.sum(), 1), progress)
+        def loss(parameters: Array) -> tuple[Array, tuple[Array, Array]]:
+            policy, values = self.outputs(parameters, batch.obs, batch.preactivations)
+            fixed_parameters, fixed_policy, fixed_values = jax.lax.stop_gradient((parameters, policy, values))
+            targets = self.targets(fixed_parameters, batch, fixed_policy, fixed_values)
+            policy_loss = -policy.log_prob(batch.action) * targets.advantage / scale
+            each = self._with_critic_and_entropy(policy_loss, policy, values - targets.value, progress)
+            square = jnp.sum(weights * (targets.advantage**2).mean(0))
+            return jnp.sum(weights * each.mean(0)), (policy.log_probabilities, square)
+
+        vector, measured = jax.grad(loss, has_aux=True)(state.parameters)
+        return Gradient(vector, *measured)
+
+    def step(self, state: ActorCriticState, gradient: Gradient, progress: Array, skip: Array) -> ActorCriticState:
+        stepped = self.descend(state, gradient.vector, progress, skip)
+        if (square := state.advantage_square) is None:
+            return stepped
+        onward = _ADVANTAGE_DECAY * square + (1 - _ADVANTAGE_DECAY) * gradient.advantage_square
+        return stepped._replace(advantage_square=jnp.where(skip | ~jnp.isfinite(onward), square, onward))
 
     def update(self, state: ActorCriticState, batch: Transitions, draw: Any, progress: Array) -> ActorCriticState:
         batch, sound = batch.sanitised()
-        return self.descend(
-            state, self.gradient(state.parameters, batch, sound, progress)[0], progress, skip=~sound.any()
-        )
+        return self.step(state, self.gradient(state, batch, sound, progress), progress, skip=~sound.any())
 
 
 class PPO(ActorCritic):

@@ -21,13 +21,16 @@ class Architecture:
     activation: str = "relu"
 
 
-COMPACT_CNN = Architecture((128,), ((16, 6, 3), (32, 3, 2)))
+_THUMBNAIL_CNN = Architecture((128,), ((16, 6, 3), (32, 3, 2)))
+_COMPACT_CNN = Architecture((128,), ((16, 8, 4), (32, 3, 2)))
 NATURE_CNN = Architecture((512,), ((32, 8, 4), (64, 4, 2), (64, 3, 1)))
 
 
 def default_architecture(inputs: Inputs, activation: str = "relu") -> Architecture:
-    large_image = inputs.image and min(inputs.offset.shape[:2]) >= 12
-    return COMPACT_CNN if large_image else Architecture((64, 64), activation=activation)
+    side = min(inputs.offset.shape[:2]) if inputs.image else 0
+    if side < 12:
+        return Architecture((64, 64), activation=activation)
+    return _THUMBNAIL_CNN if side < 64 else _COMPACT_CNN
 
 
 def _orthogonal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:

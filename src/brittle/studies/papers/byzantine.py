@@ -101,11 +101,12 @@ def tried(preset: str, game: str, chosen: Iterable[str]) -> list[Setting]:
 
 
 def jobs(fleets: Mapping[str, Fleet]) -> list[Job]:
-    """Random play first and then seed by seed, so that whatever has finished when a run is stopped can be judged."""
+    """Random play and the clean runs, and then seed by seed, so that whatever has finished can be judged."""
     by_seed: dict[str, list[Job]] = defaultdict(list)
     for game, fleet in fleets.items():
         chance, *runs = study.jobs(fleet)
         cost = 1 if game == "cartpole" else _ATARI_COST
         for job in (chance, *(replace(run, cost=cost, needs=(chance.name,)) for run in runs)):
-            by_seed[job.name.rpartition("-")[2]].append(within(game, {"env": ENVS[game]}, job))
+            group = job.name.rpartition("-")[2] if "faulty" in job.name else "reference"
+            by_seed[group].append(within(game, {"env": ENVS[game]}, job))
     return [job for group in by_seed.values() for job in group]
