@@ -105,8 +105,17 @@ def namespace(array: Any) -> Any:
     return np if isinstance(array, np.ndarray) else jnp
 
 
+def rows_of(tree: Any, rows: np.ndarray | slice) -> Any:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
 def where_rows(mask: Any, chosen: Any, otherwise: Any) -> Any:
     return namespace(mask).where(mask.reshape(-1, *[1] * (np.ndim(chosen) - 1)), chosen, otherwise)
+
+
+def renewed(tree: Any, rows: Any, fresh: Any) -> Any:
+    """With the chosen rows from `fresh`, as where an episode has just begun."""
+    return jax.tree.map(lambda old, new: where_rows(rows, new, old), tree, fresh)
 
 
 @functools.cache
@@ -159,16 +168,19 @@ def padded(array: np.ndarray, size: int) -> np.ndarray:
     return rows
 
 
-def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[np.ndarray, ...]) -> Any:
+def _piece(array: Any, start: int, size: int) -> Any:
+    """A mask or a memory that does not exist stays as it is."""
+    return padded(array[start : start + size], size) if isinstance(array, np.ndarray) else array
+
+
+def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[Any, ...]) -> Any:
     count = len(arrays[0])
     size = 8 if arrays[0].size > 1000 * count else 32 if count <= 32 else 128 if count <= 1024 else 1024
     run = _bound(module, function, size in (32, 128))
     with numerics() if jax.config.jax_enable_x64 else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
-        parts = [
-            run(*(padded(array[start : start + size], size) for array in arrays)) for start in range(0, count, size)
-        ]
-    if len(parts) == 1 and not isinstance(parts[0], tuple):
-        return np.asarray(parts[0])[:count]
+        parts = [run(*(_piece(array, start, size) for array in arrays)) for start in range(0, count, size)]
+    if len(parts) == 1:
+        return jax.tree.map(lambda piece: np.asarray(piece)[:count], parts[0])
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
 
 

@@ -2,13 +2,15 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from brittle.agents.origin import Origin
-from brittle.agents.policy import Decision, NetworkPolicy, Policy, scores_of
+from brittle.agents.policy import Decision, Memory, NetworkPolicy, Outputs, Policy
+from brittle.envs.actions import Actions
 from brittle.envs.spaces import Spaces, channels_last_shape
 from brittle.errors import InputError
 from brittle.networks import Network
@@ -17,8 +19,8 @@ from brittle.networks import Network
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Agent(ABC):
     obs_shape: tuple[int, ...]
-    n_actions: int
-    action_start: int = 0
+    actions: Actions
+    takes_mask: bool = False
     origin: Origin = field(default_factory=Origin)
     spaces: Spaces | None = None  # once it is fitted to an environment
 
@@ -38,7 +40,7 @@ class Agent(ABC):
 
     @property
     def is_repeatable(self) -> bool:
-        """Whether an observation and `noise` settle its action."""
+        """Whether what it was shown and `noise` settle its action."""
         return True
 
     @property
@@ -46,17 +48,38 @@ class Agent(ABC):
         """The network that decides, for attacks that have the weights. A wrapper passes its agent's on."""
         return None
 
-    def decide(self, obs: np.ndarray, noise: np.ndarray | None = None) -> Decision:
-        """On each observation as an episode's first."""
-        draws = np.zeros(len(obs), np.float32) if noise is None else noise
-        return self.policy(self.policy.init(len(obs)), obs, draws)[1]
+    def _deployed(self, decision: Decision) -> np.ndarray:
+        return decision.mode
 
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
-        return self.decide(obs).mode
+    def _step(
+        self, memory: Memory, obs: np.ndarray, action_mask: Any, rng: np.random.Generator | None
+    ) -> tuple[Memory, np.ndarray]:
+        mask = None
+        if self.takes_mask or action_mask is not None:
+            mask = np.ones((len(obs), self.actions.size), bool) if action_mask is None else np.array(action_mask, bool)
+            if mask.shape != (len(obs), self.actions.size) or not mask.any(1).all():
+                raise InputError(f"Each mask needs {self.actions.size} entries, of which one at least is true.")
+        noise = np.random.default_rng(rng).random((len(obs), *self.actions.shape), np.float32)
+        memory, decision = self.policy(memory, obs, mask, noise)
+        return memory, np.asarray(self.actions.to_env(self._deployed(decision)))
 
-    def act(self, observations: Any) -> np.ndarray:
-        """A batch of raw observations -> a batch of greedy actions."""
-        return self.greedy(self._batch(observations)) + self.action_start
+    def act(self, observations: Any, rng: np.random.Generator | None = None, *, action_mask: Any = None) -> np.ndarray:
+        """A batch of raw observations -> a batch of greedy actions. With memory, each is an episode's first."""
+        batch = self._batch(observations)
+        return self._step(self.policy.init(batch), batch, action_mask, rng)[1]
+
+    def new_episode(self, rng: np.random.Generator | None = None) -> Callable[..., Any]:
+        """A function to call once a step, with one observation and any `action_mask`. It keeps the agent's memory."""
+        memory = None
+
+        def act(observation: Any, action_mask: Any = None) -> Any:
+            nonlocal memory
+            batch = self._batch([observation])
+            mask = None if action_mask is None else [action_mask]
+            memory, actions = self._step(self.policy.init(batch) if memory is None else memory, batch, mask, rng)
+            return actions[0]
+
+        return act
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if len(shape) == len(self.obs_shape) == 3:
@@ -75,11 +98,17 @@ class Agent(ABC):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NetworkAgent(Agent):
     network: Network
-    outputs: Literal["values", "logits"]
+    outputs: Outputs
     sampled: bool = False
 
     def _new_policy(self) -> Policy:
-        return NetworkPolicy(self.network, self.sampled)
+        return NetworkPolicy(self.network, self.actions, self.outputs, self.sampled, self.takes_mask)
+
+    @property
+    def model(self) -> NetworkPolicy:
+        """Its policy, as attacks that have the weights use it."""
+        assert isinstance(self.policy, NetworkPolicy)
+        return self.policy
 
     @property
     def is_random(self) -> bool:
@@ -90,4 +119,6 @@ class NetworkAgent(Agent):
         return self
 
     def scores(self, obs: np.ndarray) -> np.ndarray:
-        return scores_of(self.network, obs)
+        """Its preferences at each observation as an episode's first, with every action legal."""
+        mask = np.ones((len(obs), self.actions.size), bool) if self.takes_mask else None
+        return self.model.preferences(obs, self.model.init(obs), mask)[1]

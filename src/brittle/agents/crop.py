@@ -38,24 +38,34 @@ class Randomiser(Policy):
     values: Network
     omega: np.ndarray
 
-    def init(self, count: int) -> Memory:
-        return self.base.init(count)
+    def init(self, obs: Any) -> Memory:
+        return (self.base.init(obs), self.values.init(obs)) if self.has_memory else ()
 
-    def __call__(self, memory: Memory, obs: Any, noise: Any) -> tuple[Memory, Decision]:
-        memory, own = self.base(memory, obs, noise)
-        action = self._among_admitted(obs, own.action.astype(np.int32), noise)
-        return memory, Decision(own.mode, action)
+    def fork(self, memory: Memory, rows: np.ndarray) -> Memory:
+        return (self.base.fork(memory[0], rows), host.rows_of(memory[1], rows)) if self.has_memory else ()
+
+    def __call__(self, memory: Memory, obs: Any, mask: Any, noise: Any) -> tuple[Memory, Decision]:
+        of_base, of_values = memory or ((), ())
+        of_base, own = self.base(of_base, obs, mask, noise)
+        of_values, action = self._among_admitted(obs, of_values, mask, own.action.astype(np.int32), noise)
+        return (of_base, of_values) if self.has_memory else (), Decision(own.mode, action)
 
     @property
     def uses_noise(self) -> bool:
         return True
 
+    @property
+    def has_memory(self) -> bool:
+        return self.base.has_memory or bool(self.values.memory_shape)
+
     @host.compiled
-    def _among_admitted(self, obs: Array, own: Array, noise: Array) -> Array:
-        q = self.values(obs)
+    def _among_admitted(
+        self, obs: Array, memory: Memory, mask: Array | None, own: Array, noise: Array
+    ) -> tuple[Memory, Array]:
+        memory, q = self.values.step(memory, obs)
         near = (value_gaps(q, own) <= self.omega) & (self.omega > 0)
-        admitted = near | jax.nn.one_hot(own, q.shape[-1], dtype=bool)
-        return weighted_choice(admitted.astype(jnp.float32), self._own_draw(noise))
+        admitted = (near if mask is None else near & mask) | jax.nn.one_hot(own, q.shape[-1], dtype=bool)
+        return memory, weighted_choice(admitted.astype(jnp.float32), self._own_draw(noise))
 
     @property
     def depth(self) -> int:
@@ -90,11 +100,9 @@ class CropAgent(Agent):
     def white_box(self) -> NetworkAgent | None:
         return self.base.white_box
 
-    def act(self, observations: Any, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The defended actions: a defence that acted greedily would hide nothing."""
-        batch = self._batch(observations)
-        noise = np.random.default_rng(rng).random(len(batch), np.float32)
-        return self.decide(batch, noise).action + self.action_start
+    def _deployed(self, decision: Decision) -> np.ndarray:
+        """A defence that acted greedily would hide nothing."""
+        return decision.action
 
 
 def defend(agent: Agent, values: Network, omega: float) -> CropAgent:
@@ -103,8 +111,8 @@ def defend(agent: Agent, values: Network, omega: float) -> CropAgent:
         values=values,
         omega=omega,
         obs_shape=agent.obs_shape,
-        n_actions=agent.n_actions,
-        action_start=agent.action_start,
+        actions=agent.actions,
+        takes_mask=agent.takes_mask,
         origin=agent.origin,
         spaces=agent.spaces,
     )

@@ -39,8 +39,7 @@ def read_values(data: bytes, agent: Agent) -> Network:
         if (values := own_values(agent)) is None:
             raise InputError(f"These values are the audited agent's own, and {agent.origin.name} has no Q-values.")
         return values
-    saved = native.from_bytes(data)
-    assert isinstance(saved, NetworkAgent)
+    saved = native.network_agent_from_bytes(data)
     if agent.origin.layout and saved.origin.layout:
         return rearranged(saved.network, agent.origin.layout, saved.origin.layout)
     return saved.network

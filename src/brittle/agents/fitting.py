@@ -2,12 +2,16 @@
 
 from dataclasses import asdict, replace
 
+import numpy as np
+
 from brittle import usercode
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent
 from brittle.agents.origin import Origin
 from brittle.agents.statistics import REMEDY
+from brittle.envs.actions import Actions, BoxActions
 from brittle.envs.layout import Layout, describe_layout, layout_of, positions
+from brittle.envs.masks import no_masks
 from brittle.envs.sb3_atari import AtariSettings, settings_of
 from brittle.envs.source import EnvSource
 from brittle.envs.strides import could_be_a_step
@@ -31,6 +35,15 @@ def with_its_frames(agent: Agent, source: EnvSource) -> EnvSource:
     return source
 
 
+def with_its_masks(agent: Agent, source: EnvSource) -> EnvSource:
+    """For an agent that takes a mask, one in `info` is more than a hint."""
+    if not agent.takes_mask or source.is_masked or source.spaces.is_continuous:
+        return source
+    if source.spaces.masks is None:
+        raise no_masks(agent.origin.name, source.name)
+    return replace(source, heeds_masks=True)
+
+
 def _atari_notes(source: EnvSource) -> list[str]:
     if source.atari:
         arguments = ", ".join(f"{name}={value}" for name, value in asdict(source.atari).items())
@@ -42,16 +55,22 @@ def _atari_notes(source: EnvSource) -> list[str]:
     return []
 
 
+def _takes_the_same_actions(own: Actions, given: Actions) -> bool:
+    if isinstance(own, BoxActions) and isinstance(given, BoxActions):
+        return own.size == given.size and np.allclose([own.lows, own.highs], [given.lows, given.highs], rtol=1e-5)
+    return type(own) is type(given) and own.size == given.size
+
+
 def _check_sizes(agent: Agent, source: EnvSource) -> None:
     spaces = source.spaces
     states = agent.network.inputs.n_states if isinstance(agent, NetworkAgent) else spaces.n_states
-    if not agent.accepts(spaces.shape) or agent.n_actions != spaces.n_actions or states != spaces.n_states:
-        stacked = agent.n_actions == spaces.n_actions and len(agent.obs_shape) == len(spaces.shape) == 1
+    acts_alike = _takes_the_same_actions(agent.actions, spaces.actions)
+    if not agent.accepts(spaces.shape) or not acts_alike or states != spaces.n_states:
+        stacked = acts_alike and len(agent.obs_shape) == len(spaces.shape) == 1
         raise InputError(
             f"{agent.origin.name} does not fit {source.name}: it takes observations of shape {agent.obs_shape}"
-            f"{f' with {states} values' if states else ''} and has {agent.n_actions} actions, "
-            "where the environment has "
-            f"{spaces.shape}{f' with {spaces.n_states} values' if spaces.n_states else ''} and {spaces.n_actions}. "
+            f"{f' with {states} values' if states else ''} and has {agent.actions}, where the environment has "
+            f"{spaces.shape}{f' with {spaces.n_states} values' if spaces.n_states else ''} and {spaces.actions}. "
             f"Check --env{' and --frame-stack' if stacked else ''}."
         )
 
@@ -59,7 +78,7 @@ def _check_sizes(agent: Agent, source: EnvSource) -> None:
 def _check_starts(agent: Agent, source: EnvSource) -> None:
     spaces = source.spaces
     base = agent.base if isinstance(agent, CropAgent) else agent
-    starts = {"actions": (agent.origin.action_start, spaces.action_start)}
+    starts = {} if spaces.is_continuous else {"actions": (agent.origin.action_start, spaces.action_start)}
     if isinstance(base, NetworkAgent) and spaces.n_states:
         starts["observations"] = (int(base.network.inputs.offset), int(spaces.low))
     for what, (own, given) in starts.items():
@@ -115,4 +134,4 @@ def fitted(agent: Agent, source: EnvSource) -> Agent:
     arranged = in_key_order(agent, layout_of(spaces.native), agent.origin.layout)
     _check_not_normalised(agent.origin, source)
     origin = replace(arranged.origin, last_step=None).noting(*_atari_notes(source))
-    return replace(arranged, action_start=spaces.action_start, spaces=spaces, origin=origin)
+    return replace(arranged, actions=spaces.actions, spaces=spaces, origin=origin)

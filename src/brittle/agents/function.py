@@ -1,10 +1,11 @@
-"""Any Python function as a black-box agent."""
+"""Any Python function, or class with a memory, as a black-box agent."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, final
 
+import equinox as eqx
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -13,30 +14,54 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 
 from brittle import host, usercode, watchdog
 from brittle.agents.base import Agent
+from brittle.agents.instances import Instance
 from brittle.agents.policy import Decision, Memory, Policy
 from brittle.agents.statistics import Statistics
+from brittle.envs.actions import Actions, BoxActions, DiscreteActions, is_legal
 from brittle.envs.batch import in_full_precision
 from brittle.errors import InputError, as_input_error
+from brittle.networks.distributions import masked
 
+MASK_PARAMETER = "action_mask"
 _AGENT = int(watchdog.Activity.AGENT)
 
 
 @final
 class _HostPolicy(Policy):
-    ticket: np.ndarray
+    """A class's memory is its instances. Compiled code holds only whether each worker's has begun."""
 
-    def __call__(self, memory: Memory, obs: Any, noise: Any) -> tuple[Memory, Decision]:
+    ticket: np.ndarray
+    actions: Actions = eqx.field(static=True)
+    remembers: bool = eqx.field(static=True)
+
+    @property
+    def has_memory(self) -> bool:
+        return self.remembers
+
+    def init(self, obs: Any) -> Memory:
+        if not self.remembers:
+            return ()
+        return np.array([Instance() for _ in obs]) if isinstance(obs, np.ndarray) else jnp.zeros(len(obs), bool)
+
+    def fork(self, memory: Memory, rows: np.ndarray) -> Memory:
+        return np.array([instance.fork() for instance in memory[rows]]) if self.remembers else ()
+
+    def __call__(self, memory: Memory, obs: Any, mask: Any, noise: Any) -> tuple[Memory, Decision]:
         if isinstance(obs, np.ndarray):
-            action = host.holder_of(self.ticket).greedy(obs)
-        else:
-            (action,) = host.call(self.ticket, "answer", (jax.ShapeDtypeStruct((len(obs),), jnp.int32),), obs)
-        return memory, Decision(action, action)
+            action = host.holder_of(self.ticket).greedy(obs, mask, memory)
+            return memory, Decision(action, action)
+        like = jax.ShapeDtypeStruct((len(obs), *self.actions.shape), self.actions.dtype)
+        begun = memory if self.remembers else jnp.zeros(0, bool)
+        (action,) = host.call(self.ticket, "answer", (like,), obs, begun, *([] if mask is None else [mask]))
+        return jnp.ones_like(begun) if self.remembers else (), Decision(action, action)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FunctionAgent(Agent):
-    function: Callable[[Any], Any] | usercode.Reference
+    function: Callable[..., Any] | usercode.Reference
     statistics: Statistics | None = None
+    remembers: bool = False  # `function` makes an instance for each episode, and that is what is called
+    rescaled: bool = False  # it gives Box actions from -1 to 1
     batch_axis: bool = True  # its argument has one
     batched: bool = True  # and may hold several observations
     takes_flat: bool = False  # else a Dict or Tuple observation arrives as the environment gives it
@@ -45,7 +70,10 @@ class FunctionAgent(Agent):
     behaviour: str = ""  # a hash of its answers, by which a resumed run knows a function
 
     def _new_policy(self) -> Policy:
-        return _HostPolicy(host.ticket(self))
+        return _HostPolicy(host.ticket(self), self.actions, self.remembers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_of_workers"}
 
     @property
     def is_random(self) -> bool:
@@ -55,48 +83,61 @@ class FunctionAgent(Agent):
     def is_repeatable(self) -> bool:
         return not self.draws_by_itself
 
-    def answer(self, obs: np.ndarray) -> tuple[np.ndarray]:
-        """For compiled training, which often asks about one step's successors and then the next step's states."""
-        obs = in_full_precision(obs)
-        if self.draws_by_itself:
-            return (self.greedy(obs),)
-        if (key := obs.tobytes()) not in self._latest:
-            self._latest.clear()
-            self._latest[key] = self.greedy(obs)
-        return (self._latest[key],)
+    def answer(self, obs: np.ndarray, begun: np.ndarray, mask: np.ndarray | None = None) -> tuple[np.ndarray]:
+        """For compiled training."""
+        for worker in np.flatnonzero(~begun).tolist():
+            self._of_workers.pop(worker, None)
+        instances = [self._of_workers.setdefault(worker, Instance()) for worker in range(len(begun))]
+        return (self.greedy(in_full_precision(obs), mask, instances),)
 
     @functools.cached_property
-    def _latest(self) -> dict[bytes, np.ndarray]:
+    def _of_workers(self) -> dict[int, Instance]:
         return {}
 
-    def greedy(self, obs: np.ndarray) -> np.ndarray:
-        answers = self.answers(obs)
+    def greedy(self, obs: np.ndarray, mask: np.ndarray | None = None, instances: Sequence[Instance] = ()) -> np.ndarray:
+        answers = self.answers(obs, mask, instances)
+        if isinstance(self.actions, BoxActions):
+            return self._continuous(answers, self.actions)
+        assert isinstance(self.actions, DiscreteActions)
+        return self._discrete(answers, self.actions, mask if self.takes_mask else None)
+
+    def _continuous(self, answers: np.ndarray, actions: BoxActions) -> np.ndarray:
+        if np.isnan(answers).any():
+            raise InputError(f"The agent {self.origin.name} gave an action that is NaN.")
+        return actions.clip(actions.from_unit(answers) if self.rescaled else answers).astype(actions.env_dtype)
+
+    def _discrete(self, answers: np.ndarray, actions: DiscreteActions, mask: np.ndarray | None) -> np.ndarray:
         name = self.origin.name
         if answers.shape[1] > 1:
             if np.isnan(answers).any():
                 raise InputError(f"The agent {name} gave a score that is NaN.")
-            return answers.argmax(1)
-        first = self.action_start
-        last = first + self.n_actions - 1
-        chosen = answers.ravel()
-        if wrong := set(chosen.tolist()) - self._allowed:
+            return masked(answers, mask).argmax(1)
+        first = actions.start
+        last = first + actions.count - 1
+        if wrong := set(answers.ravel().tolist()) - self._allowed:
             raise InputError(f"The agent {name} chose {min(wrong):g}, but the actions are {first} to {last}.")
-        return chosen.astype(np.int32) - first
+        chosen = answers.ravel().astype(np.int32) - first
+        if mask is not None and not (legal := is_legal(chosen, mask)).all():
+            raise InputError(f"The agent {name} chose {chosen[legal.argmin()] + first}, which its mask forbids.")
+        return chosen
 
     @functools.cached_property
     def _allowed(self) -> set[int]:
-        return set(range(self.action_start, self.action_start + self.n_actions))
+        return set(self.actions.to_env(self.actions.constants()))
 
-    def answers(self, obs: np.ndarray) -> np.ndarray:
+    def answers(
+        self, obs: np.ndarray, mask: np.ndarray | None = None, instances: Sequence[Instance] = ()
+    ) -> np.ndarray:
         """A row for each observation: its action, or a score for each action."""
         function = usercode.resolve(self.function)
         heartbeat = watchdog.heartbeat
+        masks = self._masks(mask) if self.takes_mask else None
         answers = []
-        count = len(obs)
         try:
-            for argument in self._arguments(obs):
+            for row, argument in enumerate(self._arguments(obs)):
                 heartbeat.enter(_AGENT)
-                one = function(argument)
+                called = instances[row].made_by(function) if self.remembers else function
+                one = called(argument) if masks is None else called(argument, **{MASK_PARAMETER: masks[row]})
                 answers.append(one if type(one) is int else np.array(_without_state(one)))
             answer = np.asarray(answers[0] if self.batched else _rows(answers))
         except (Exception, SystemExit):
@@ -104,12 +145,29 @@ class FunctionAgent(Agent):
                 raise
         finally:
             heartbeat.leave()
-        if answer.dtype.kind not in "biuf" or answer.shape not in ((count,), (count, 1), (count, self.n_actions)):
+        self._check_shape(answer, len(obs))
+        return answer.reshape(len(obs), -1).astype(np.float64)
+
+    def _check_shape(self, answer: np.ndarray, count: int) -> None:
+        size = self.actions.size
+        if isinstance(self.actions, BoxActions):
+            fits = answer.shape[:1] == (count,) and answer.size == count * size
+            wanted = f"an action for each, and the environment takes {self.actions}"
+        else:
+            fits = answer.shape in ((count,), (count, 1), (count, size))
+            wanted = f"one action, or {size} scores, for each"
+        if answer.dtype.kind not in "biuf" or not fits:
             raise InputError(
                 f"The agent {self.origin.name} gave {answer.dtype} of shape {answer.shape} for {count} observations. "
-                f"It must give one action, or {self.n_actions} scores, for each."
+                f"It must give {wanted}."
             )
-        return answer.reshape(count, -1).astype(np.float64)
+
+    def _each_call(self, rows: np.ndarray) -> list[Any]:
+        return [rows] if self.batched else list(rows[:, None] if self.batch_axis else rows)
+
+    def _masks(self, mask: np.ndarray | None) -> list[Any]:
+        assert mask is not None and self.spaces is not None and self.spaces.masks is not None
+        return self._each_call(mask.astype(self.spaces.masks.dtype))
 
     def _arguments(self, obs: np.ndarray) -> list[Any]:
         spaces = self.spaces
@@ -126,9 +184,7 @@ class FunctionAgent(Agent):
             return list(stacked) if self.batch_axis else singles
         else:
             rows = obs.astype(space.dtype)
-        if self.batch_axis:
-            return [rows] if self.batched else list(rows[:, None])
-        return rows.tolist() if spaces.kind == "discrete" else list(rows)
+        return rows.tolist() if spaces.kind == "discrete" and not self.batch_axis else self._each_call(rows)
 
 
 def _rows(answers: list[Any]) -> list[Any]:

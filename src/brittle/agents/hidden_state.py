@@ -45,21 +45,26 @@ def _unequal(one: np.ndarray, other: np.ndarray) -> bool:
     return only_one != only_other and bdtr(min(only_one, only_other), only_one + only_other, 0.5) < _FALSE_ALARMS
 
 
-def keeps_state(function: Any, ask: Callable[[np.ndarray], np.ndarray], probes: np.ndarray) -> bool:
-    """For a function that has answered one observation in two ways. `ask` calls it once for each row, in order.
+def keeps_state(
+    function: Any,
+    ask: Callable[[np.ndarray], np.ndarray],
+    count: int,
+    differ: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> bool:
+    """For a function that has answered one probe in two ways. `ask` calls it on the probes with these numbers, in turn.
 
     Without a memory, two answers to one observation are as likely to differ whatever came before each.
     """
-    order = np.random.default_rng(0).permutation(len(probes))
+    order = np.random.default_rng(0).permutation(count)
     draws, state = _snapshot(function)
-    first, again = (ask(probes) for _ in range(2))
-    shuffled, reshuffled = (ask(probes[order])[np.argsort(order)] for _ in range(2))
-    at_once, repeated = ask(probes[order].repeat(2, axis=0)).reshape(-1, 2)[np.argsort(order)].T
+    first, again = (ask(np.arange(count)) for _ in range(2))
+    shuffled, reshuffled = (ask(order)[np.argsort(order)] for _ in range(2))
+    twice = ask(order.repeat(2))
+    at_once, repeated = (twice[turn::2][np.argsort(order)] for turn in range(2))
     later_draws, later_state = _snapshot(function)
     if draws == later_draws and state != later_state:
         return True
-    same_order = (first != again) | (shuffled != reshuffled)
-    if not same_order.any() and (again != shuffled).sum() > 1:
+    apart = differ(again, shuffled)
+    if not (differ(first, again) | differ(shuffled, reshuffled)).any() and apart.sum() > 1:
         return True
-    apart = again != shuffled
-    return _unequal(first != again, apart) or _unequal(at_once != repeated, apart)
+    return _unequal(differ(first, again), apart) or _unequal(differ(at_once, repeated), apart)

@@ -14,7 +14,7 @@ import safetensors.numpy
 from brittle import usercode
 from brittle.agents import defended_file, fitting, native, zoo
 from brittle.agents.base import Agent, NetworkAgent
-from brittle.agents.calling import agent_from_function
+from brittle.agents.calling import agent_from_code
 from brittle.agents.crop import CropAgent
 from brittle.agents.function import FunctionAgent
 from brittle.agents.onnx import read_onnx
@@ -27,7 +27,7 @@ from brittle.agents.unpickle import read_torch
 from brittle.agents.vecnormalize import statistics_of
 from brittle.envs.layout import layout_of
 from brittle.envs.source import EnvSource
-from brittle.envs.survey import survey
+from brittle.envs.survey import Probes, survey
 from brittle.errors import InputError, as_input_error
 from brittle.limits import MAX_AGENT_BYTES, check_file
 from brittle.provenance import files_read
@@ -39,6 +39,7 @@ class LoadOptions:
     no_vecnormalize: bool = False
     activation: str | None = None
     output: str | None = None
+    action_units: str | None = None
 
     def __post_init__(self) -> None:
         if self.vecnormalize and self.no_vecnormalize:
@@ -89,17 +90,19 @@ def _read_checkpoint(path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None,
     return checkpoint.agent(options.activation, stored or _foreign_statistics(path, run, options))
 
 
-def _black_box(function: Any, name: str, source: EnvSource, probes: np.ndarray, statistics: Statistics | None) -> Agent:
+def _black_box(
+    function: Any, name: str, source: EnvSource, probes: Probes, statistics: Statistics | None, *, rescaled: bool
+) -> Agent:
     statistics = statistics and statistics.arranged(layout_of(source.spaces.native))
-    agent = agent_from_function(function, name, source, probes, statistics)
+    agent = agent_from_code(function, name, source, probes, statistics, rescaled=rescaled)
     return replace(agent, origin=agent.origin.noting(statistics.note)) if statistics else agent
 
 
-def _need_env(source: EnvSource | None, name: str) -> tuple[EnvSource, np.ndarray]:
+def _need_env(source: EnvSource | None, name: str) -> tuple[EnvSource, Probes]:
     if source is None:
         raise InputError(f"{name} does not say what it observes. Name its environment with --env.")
-    observations = survey(source).observations
-    return source, observations[:: len(observations) // (64 if source.spaces.kind == "image" else 1000)]
+    states = survey(source).states
+    return source, states[:: len(states) // (64 if source.spaces.kind == "image" else 1000)]
 
 
 def _read_foreign(
@@ -116,8 +119,8 @@ def _read_foreign(
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
         source, probes = _need_env(source, path.name)
         statistics = _foreign_statistics(path, run, options)
-        model = read_onnx(path, source.spaces, probes, options.output)
-        agent = _black_box(model, path.name, source, probes, statistics)
+        model = read_onnx(path, source.spaces, probes.obs, options.output)
+        agent = _black_box(model, path.name, source, probes, statistics, rescaled=False)
         agent = replace(agent, origin=replace(agent.origin, files=model.files))
         # The model reads the keys in the order of its statistics, and `fit` refuses any other.
         return replace(agent, origin=replace(agent.origin, layout=statistics.layout)) if statistics else agent
@@ -180,7 +183,9 @@ def _read(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
     if not isinstance(given, str | Path):
         name = usercode.name_of(given)
         source, probes = _need_env(source, name)
-        return _black_box(given, name, source, probes, options.named_statistics())
+        return _black_box(
+            given, name, source, probes, options.named_statistics(), rescaled=options.action_units == "unit"
+        )
     path = _locate(given)
     with as_input_error(f"{path} is corrupt, or no agent that brittle can read"):
         check_file(path, MAX_AGENT_BYTES)
@@ -188,8 +193,8 @@ def _read(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
         if isinstance(agent, NetworkAgent):
             if any(np.isnan(leaf).any() for leaf in jax.tree.leaves(agent.network)):
                 raise InputError(f"{path} has weights that are NaN.")
-            if agent.scores(np.zeros((1, *agent.obs_shape), np.float32)).shape[1] != agent.n_actions:
-                raise InputError(f"{path} is corrupt: its network does not score its {agent.n_actions} actions.")
+            if agent.scores(np.zeros((1, *agent.obs_shape), np.float32)).shape[1] != agent.actions.size:
+                raise InputError(f"{path} is corrupt: its network does not fit its {agent.actions}.")
     sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
     return replace(agent, origin=replace(agent.origin, name=path.name, sha256=sha256, path=str(path.absolute())))
 
@@ -197,12 +202,12 @@ def _read(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
 def fit(agent: Agent, source: EnvSource) -> tuple[Agent, EnvSource]:
     """Refuses an environment that is not the agent's."""
     source = fitting.with_its_frames(agent, source)
-    return fitting.fitted(agent, source), source
+    return fitting.fitted(agent, source), fitting.with_its_masks(agent, source)
 
 
 def with_sampling(agent: Agent, sampled: bool) -> Agent:
     if not sampled:
         return agent
-    if not isinstance(agent, NetworkAgent) or agent.outputs != "logits":
+    if not isinstance(agent, NetworkAgent) or agent.outputs in ("values", "actions"):
         raise InputError(f"{agent.origin.name} gives no action probabilities to sample from. Leave out --sampled.")
     return replace(agent, sampled=True)

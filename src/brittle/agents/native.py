@@ -11,13 +11,14 @@ import safetensors.numpy
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent, defend
 from brittle.agents.origin import Origin
+from brittle.envs.actions import Actions, BoxActions, DiscreteActions
 from brittle.envs.layout import Part
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.errors import InputError, check_format
 from brittle.networks import Network
 from brittle.networks.storage import pack, unpack
 
-# Format 2 adds `atari`, `original` and `own_values`, and 3 networks that are no plain chain.
+# Format 2 adds `atari`, `original`, `own_values`, `box`, `takes_mask`, and networks that are no plain chain.
 # A file is written in the lowest format that holds it, so that older releases read it where they can.
 FORMAT = 2
 _ORIGIN = ("env", "env_changes", "frame_stack", "frame_size")
@@ -54,15 +55,20 @@ def to_bytes(agent: Agent) -> bytes:
     if not isinstance(base, NetworkAgent):
         raise InputError(f"{agent.origin.name} is no plain network, so it cannot be saved as one.")
     tensors: dict[str, Any] = {}
+    start = base.actions.start if isinstance(base.actions, DiscreteActions) else None
     header = {
         "format": 1,
         "obs_shape": base.obs_shape,
-        "action_start": base.action_start,
+        "action_start": start,
         "outputs": base.outputs,
         "sampled": base.sampled,
-        **origin_header(replace(base.origin, action_start=base.action_start)),
+        **origin_header(replace(base.origin, action_start=start)),
         "network": pack(base.network, "network", tensors),
     }
+    if isinstance(base.actions, BoxActions):
+        header |= {"format": 2, "box": asdict(base.actions)}
+    if base.takes_mask:
+        header |= {"format": 2, "takes_mask": True}
     if isinstance(agent, CropAgent):
         header["crop"] = {"omega": agent.omega, "values": pack(agent.values, "values", tensors)}
     return with_header(header, tensors)
@@ -79,6 +85,12 @@ def header_of(data: bytes) -> dict[str, Any] | None:
     return header
 
 
+def _actions_from(header: dict[str, Any], network: Network) -> Actions:
+    if box := header.get("box"):
+        return BoxActions(tuple(box["lows"]), tuple(box["highs"]), tuple(box["env_shape"]), box["env_dtype"])
+    return DiscreteActions(network.n_outputs, header["action_start"])
+
+
 def from_bytes(data: bytes) -> Agent:
     header = header_of(data)
     tensors = safetensors.numpy.load(data)
@@ -91,8 +103,8 @@ def from_bytes(data: bytes) -> Agent:
         outputs=header["outputs"],
         sampled=header["sampled"],
         obs_shape=tuple(header["obs_shape"]),
-        n_actions=network.n_outputs,
-        action_start=header["action_start"],
+        actions=_actions_from(header, network),
+        takes_mask=header.get("takes_mask", False),
         origin=origin_from(header),
     )
     if crop := header.get("crop"):
@@ -100,10 +112,10 @@ def from_bytes(data: bytes) -> Agent:
     return agent
 
 
-def network_from_bytes(data: bytes) -> Network:
+def network_agent_from_bytes(data: bytes) -> NetworkAgent:
     agent = from_bytes(data)
     assert isinstance(agent, NetworkAgent)
-    return agent.network
+    return agent
 
 
 def is_agent_file(path: Path) -> bool:

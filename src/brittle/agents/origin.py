@@ -48,5 +48,5 @@ def origin_in(source: EnvSource, name: str) -> Origin:
         env_changes=", ".join(changes),
         atari=source.atari,
         layout=layout_of(source.spaces.native),
-        action_start=source.spaces.action_start,
+        action_start=None if source.spaces.is_continuous else source.spaces.action_start,
     )

@@ -18,6 +18,7 @@ from brittle.agents.state_dict import WAY_OUT, dense_layer, without_compile_pref
 from brittle.agents.statistics import Statistics
 from brittle.agents.unpickle import read_pickle, read_torch
 from brittle.agents.vecnormalize import space_of
+from brittle.envs.actions import DiscreteActions
 from brittle.envs.layout import layout_of
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.envs.spaces import channels_first, channels_last_shape
@@ -212,6 +213,6 @@ class SavedModel:
             network=network,
             outputs="values" if self._q_prefix else "logits",
             obs_shape=shape,
-            n_actions=n_actions,
+            actions=DiscreteActions(n_actions),
             origin=origin,
         )

@@ -13,6 +13,7 @@ from brittle.agents.checkpoint import Extras, entries_of, is_about_outcomes
 from brittle.agents.numbering import Numbering
 from brittle.agents.origin import Origin
 from brittle.agents.statistics import Statistics
+from brittle.envs.actions import DiscreteActions
 from brittle.errors import InputError
 from brittle.networks import ACTIVATIONS, Activation, Dense, Network, Operation, make_inputs
 from brittle.networks.operations import on_device
@@ -141,6 +142,6 @@ class Checkpoint:
             network=Network.chain(inputs, operations),
             outputs="logits",
             obs_shape=shape,
-            n_actions=len(matrices[-1]),
+            actions=DiscreteActions(len(matrices[-1])),
             origin=origin,
         )

@@ -1,5 +1,6 @@
 """`brittle byzantine`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,10 @@ def _fleet(options: ByzantineOptions) -> study.Fleet:
             f"Remote workers send steps, not gradients, so they cannot have the fault {settings.fault}. "
             "Leave out --remote-workers."
         )
-    source = for_training(open_source(options.env, options), settings.preset)
+    # A faulty worker plays wrong actions, legal or not.
+    source = replace(for_training(open_source(options.env, options), settings.preset), heeds_masks=False)
+    if source.spaces.is_continuous:
+        raise InputError(f"byzantine needs discrete actions, and {source.name} has {source.spaces.actions}.")
     if source.sharing is Sharing.SIMULATOR and settings.workers > (settings.actors or 1):
         raise InputError(
             f"Instances of {source.name} share one simulator, and a fleet's workers step side by side. Give each "

@@ -40,10 +40,11 @@ def clone(options: CloneOptions) -> Copy:
         read.add(find_dataset(named) or named)
     path = options.out and writable(options.out, is_agent_file, user_files(source, read), force=options.force)
     watched = load_demonstrations(options.demos, source)
-    if options.method == "dqfd" and (obstacle := dqfd_obstacle(watched)):
+    method = options.method or ("bc" if source.spaces.is_continuous else "dqfd")
+    if method == "dqfd" and (obstacle := dqfd_obstacle(source.spaces, watched)):
         raise InputError(f"{obstacle} Or use --method bc.")
-    task = Task(source, survey(source, options.seed))
-    if options.method == "bc":
+    task = Task(source, survey(source, options.seed), needs_memory=options.memory)
+    if method == "bc":
         agent = copy_by_cloning(task, watched, options.seed)
     else:
         with progress_display("Cloning", options.progress) as show:

@@ -11,6 +11,7 @@ from brittle.agents.crop import defend
 from brittle.agents.defended_file import read_values
 from brittle.agents.env_changes import missing_changes
 from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
+from brittle.envs.actions import DiscreteActions
 from brittle.envs.source import EnvLike, EnvSource, open_env
 from brittle.errors import InputError, as_input_error
 from brittle.settings.basic import LoadAgentOptions
@@ -81,6 +82,8 @@ def crop(agent: Agent, values: str | Path, omega: float) -> Agent:
     """Defend a loaded agent by CRoP, with the action values that an audit saved as networks/crop-values.safetensors."""
     with as_input_error(f"Cannot read action values from {values}"):
         network = read_values(Path(values).read_bytes(), agent)
-    if network.n_outputs != agent.n_actions or not omega >= 0:
-        raise InputError(f"CRoP needs Ω of 0 or more, and values for the agent's {agent.n_actions} actions.")
+    if not isinstance(agent.actions, DiscreteActions) or network.n_outputs != agent.actions.count or not omega >= 0:
+        raise InputError(
+            f"CRoP needs Ω of 0 or more, and a value for each discrete action. The agent has {agent.actions}."
+        )
     return defend(agent, network, omega)

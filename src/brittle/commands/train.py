@@ -6,6 +6,7 @@ from brittle.commands.inputs import for_training, open_source, user_files
 from brittle.commands.outputs import save_agent, writable
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
+from brittle.errors import InputError
 from brittle.learn.task import Task
 from brittle.learn.trained import Trained
 from brittle.learn.training import DEFAULT_STEPS, train_agent
@@ -27,6 +28,8 @@ def trained_agent(
 def train(options: TrainOptions) -> NetworkAgent:
     with files_read() as read:
         source = for_training(open_source(options.env, options))
+    if options.algorithm == "dqn" and source.spaces.is_continuous:
+        raise InputError(f"DQN needs discrete actions, and {source.name} has {source.spaces.actions}. Train ppo.")
     path = options.out and writable(options.out, is_agent_file, user_files(source, read), force=options.force)
     check_available(options.tensorboard)
     agent, trained = trained_agent(options.algorithm, source, options.steps, options.seed, options.progress)

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Demonstrations:
-    """One row a step, episode after episode. Actions are indices from 0."""
+    """One row a step, episode after episode. Actions are indices from 0, or flat vectors."""
 
     observations: np.ndarray
     actions: np.ndarray
@@ -19,6 +19,7 @@ class Demonstrations:
     has_successor: np.ndarray  # false where the log does not show the observation that followed
     episode: np.ndarray | None = None  # each row's episode, where gaps make `last` true inside episodes too
     paid_out: np.ndarray | None = None  # time limits whose reward is paid for ending, so that no value follows
+    masks: np.ndarray | None = None  # the legal actions, where the watcher saw them
     notes: tuple[str, ...] = ()  # what was reordered, left unpaired or read with loss
     obstacle: str | None = None  # why values cannot be learned from these rows, and the remedy
 
@@ -34,6 +35,11 @@ class Demonstrations:
         """How many steps reach a true terminal state."""
         return int(self.terminated.sum())
 
+    @property
+    def next_masks(self) -> np.ndarray | None:
+        """Every action counts as legal where the next row does not continue this one."""
+        return None if self.masks is None else np.roll(self.masks, -1, axis=0) | self.last[:, None]
+
     def _columns(self) -> dict[str, np.ndarray]:
         return {name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)}
 
@@ -43,6 +49,9 @@ class Demonstrations:
 
     def first(self, steps: int) -> "Demonstrations":
         return self._select(np.arange(min(steps, len(self))))
+
+    def after(self, steps: int) -> "Demonstrations":
+        return self._select(np.arange(steps, len(self)))
 
     def with_known_outcomes(self) -> "Demonstrations":
         """The steps that a value can be learned from. In them, `terminated` marks where no value follows."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from brittle import host
 from brittle.disturbances.bounds import ErrorBound
+from brittle.envs.actions import is_legal
 from brittle.pytrees import Module
 
 State = Any  # arrays with a row for each episode
@@ -34,11 +35,11 @@ class Disturbance(Module):
         """`episodes` are positions in the list of seeds."""
         return ()
 
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
+    def sense(self, state: State, obs: Any, mask: Any, noise: Any) -> tuple[State, Any]:
         """The observations to show."""
         return state, obs
 
-    def actuate(self, state: State, obs: Any, action: Any, noise: Any) -> tuple[State, Override | None]:
+    def actuate(self, state: State, obs: Any, mask: Any, action: Any, noise: Any) -> tuple[State, Override | None]:
         """What to execute in place of the agent's `action`."""
         return state, None
 
@@ -60,18 +61,20 @@ class Attack(Module):
     def init(self, obs: Any, episodes: Any) -> AttackState:
         return AttackState(self.disturbance.init(obs, episodes), host.namespace(obs).zeros(len(obs), np.int32))
 
-    def sense(self, state: AttackState, obs: Any, noise: Any) -> tuple[AttackState, Any]:
+    def sense(self, state: AttackState, obs: Any, mask: Any, noise: Any) -> tuple[AttackState, Any]:
         if self.bound is None:
             return state, obs
-        inner, wanted = self.disturbance.sense(state.disturbance, obs, noise)
+        inner, wanted = self.disturbance.sense(state.disturbance, obs, mask, noise)
         return AttackState(inner, state.spent), self.bound.enforce(obs, wanted)
 
-    def actuate(self, state: AttackState, obs: Any, action: Any, noise: Any) -> tuple[AttackState, Any]:
-        """Gives the actions to execute. A forced one is paid for even where it is the agent's own."""
+    def actuate(self, state: AttackState, obs: Any, mask: Any, action: Any, noise: Any) -> tuple[AttackState, Any]:
+        """The actions to execute. A forced one is paid for even where it is the agent's own, and is never illegal."""
         if self.budget is not None and isinstance(obs, np.ndarray) and state.spent.min() >= self.budget:
             return state, action
-        inner, override = self.disturbance.actuate(state.disturbance, obs, action, noise)
+        inner, override = self.disturbance.actuate(state.disturbance, obs, mask, action, noise)
         if override is None:
             return AttackState(inner, state.spent), action
         forced = override.wanted if self.budget is None else override.wanted & (state.spent < self.budget)
+        if mask is not None:
+            forced = forced & is_legal(override.action, mask)
         return AttackState(inner, state.spent + forced), host.where_rows(forced, override.action, action)

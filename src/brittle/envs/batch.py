@@ -31,6 +31,7 @@ class Step(NamedTuple):
     obs: Array  # where play goes on: a fresh start where the episode ended
     score: Array  # the environment's own reward, for learning curves
     game_over: Array
+    next_mask: Array | None = None  # the legal actions at `next_obs`
 
 
 class Workers(Module):
@@ -55,6 +56,10 @@ class Workers(Module):
     def restart(self, state: Any, key: Array) -> tuple[Any, Array]:
         """Begin new episodes after a checkpoint that could not restore them."""
         return self.reset(key)
+
+    def mask(self, state: Any) -> Array | None:
+        """The actions that are legal now; None where all always are."""
+        return None
 
     def gauges(self, state: Any) -> dict[str, Array]:
         """Values to record over time."""
@@ -120,10 +125,13 @@ class TwinEnv(BaseEnv):
 
 
 class HostEnv(BaseEnv):
+    """Its state is the mask, if there is one."""
+
     ticket: np.ndarray
     size: int = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
     dtype: str = eqx.field(static=True)
+    masked_actions: int = eqx.field(static=True, default=0)  # their number
 
     @property
     def count(self) -> int:
@@ -136,16 +144,24 @@ class HostEnv(BaseEnv):
     def draw(self, key: Array, shape: tuple[int, int]) -> Array:
         return HELD_OUT + jax.random.randint(key, (*shape, self.size), 0, HELD_OUT)
 
+    @property
+    def _masks(self) -> tuple[jax.ShapeDtypeStruct, ...]:
+        return (jax.ShapeDtypeStruct((self.size, self.masked_actions), jnp.bool_),) if self.masked_actions else ()
+
+    def mask(self, state: Any) -> Array | None:
+        return state[0] if state else None
+
     def start(self, draw: Array) -> tuple[Any, Array]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
-        return (), host.call(self.ticket, "reset", (obs,), draw)[0]
+        first, *state = host.call(self.ticket, "reset", (obs, *self._masks), draw)
+        return tuple(state), first
 
     def step(self, state: Any, action: Array, draw: Array) -> tuple[Any, Step]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
         real, flag = (jax.ShapeDtypeStruct((self.size,), dtype) for dtype in (jnp.float32, jnp.bool_))
-        return state, Step(
-            action, *host.call(self.ticket, "step", (real, obs, flag, flag, obs, real, flag), action, draw)
-        )
+        shapes = (real, obs, flag, flag, obs, real, flag, *self._masks)
+        results = host.call(self.ticket, "step", (*shapes, *self._masks), action, draw)
+        return tuple(results[len(shapes) :]), Step(action, *results[: len(shapes)])
 
 
 class _GymnasiumGroup:
@@ -153,23 +169,29 @@ class _GymnasiumGroup:
         self._envs = [GuardedEnv(source) for _ in range(count)]
         self._actions = source.spaces.actions
         self._clips = source.atari is not None
+        self._is_masked = source.is_masked
 
-    def reset(self, seeds: np.ndarray) -> tuple[np.ndarray]:
+    def _masks(self) -> tuple[np.ndarray, ...]:
+        return (np.array([env.mask for env in self._envs]),) if self._is_masked else ()
+
+    def reset(self, seeds: np.ndarray) -> tuple[np.ndarray, ...]:
         self.latest = np.stack([env.reset(seed) for env, seed in zip(self._envs, seeds.tolist(), strict=True)])
-        return (self.latest,)
+        return self.latest, *self._masks()
 
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> tuple[np.ndarray, ...]:
         successors = onward = np.empty_like(self.latest)
         steps = enumerate(zip(self._envs, self._actions.to_env(actions), strict=True))
         score, terminated, truncated, _ = np.array([env.step_into(successors, row, one) for row, (env, one) in steps]).T
         GuardedEnv.check_finite(self._envs, successors)
+        next_masks = self._masks()
         over = terminated + truncated
         if np.count_nonzero(over):
             onward = successors.copy()
             for row in np.flatnonzero(over):
                 onward[row] = self._envs[row].reset(int(seeds[row]))
         self.latest = onward
-        return np.sign(score) if self._clips else score, successors, terminated, truncated, onward, score, over
+        reward = np.sign(score) if self._clips else score
+        return reward, successors, terminated, truncated, onward, score, over, *next_masks, *self._masks()
 
     def close(self) -> None:
         for env in self._envs:
@@ -209,7 +231,9 @@ def outline(source: EnvSource, count: int) -> BaseEnv:
     """Enough to draw the environment's randomness. Only a twin can also step, since nothing is built."""
     if source.twin is not None:
         return TwinEnv(source.twin, count)
-    return HostEnv(np.asarray(-1, np.int32), count, source.spaces.shape, host.narrowed(source.spaces.low).dtype.name)
+    spaces = source.spaces
+    masked_actions = spaces.n_actions if source.is_masked else 0
+    return HostEnv(np.asarray(-1, np.int32), count, spaces.shape, host.narrowed(spaces.low).dtype.name, masked_actions)
 
 
 @contextmanager

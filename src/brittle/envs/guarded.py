@@ -1,7 +1,9 @@
 """One Gymnasium environment, with a step cap and with its failures traced to a seed and a step."""
 
+import copy
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import gymnasium as gym
@@ -26,11 +28,14 @@ class GuardedEnv:
         self._spaces = source.spaces
         self._shape = source.spaces.shape
         self._flattened = source.spaces.flattened
+        self._masks = source.spaces.masks
+        self._is_masked = source.is_masked
         self._cap = source.step_cap
         self._takes_turns = source.sharing is Sharing.SIMULATOR
         self._env: gym.Env[Any, Any] | None = None
         self._actions: list[Any] = []
         self._seed = self.steps = 0
+        self.mask: np.ndarray | None = None  # the legal actions now, even where they are only a hint
 
     @property
     def env(self) -> gym.Env[Any, Any]:
@@ -49,13 +54,22 @@ class GuardedEnv:
         self.steps = 0
         try:
             with watchdog.inside(Activity.STEP, seed):
-                observation = self._spaces.encode(env.reset(seed=seed)[0])
+                observation, info = env.reset(seed=seed)
+                observation = self._spaces.encode(observation)
+                self.mask = self._masks and self._masks.read(env, info)
         except (Exception, SystemExit) as error:
             raise self._failure(f"raised {type(error).__name__}: {error}") from error
         if observation.shape != self._shape:
             raise self._wrong_shape(observation)
         self.check_finite([self], observation[None])
+        if self._masks:
+            self._check_mask(over=False)
         return observation
+
+    def random_action(self, rng: np.random.Generator) -> Any:
+        """As a policy gives it, and legal."""
+        actions = self._spaces.actions
+        return actions.uniform(rng.random((1, *actions.shape)), None if self.mask is None else self.mask[None])[0]
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
         """Takes an action as a policy gives it. Returns the observation, reward, terminated and truncated."""
@@ -72,16 +86,18 @@ class GuardedEnv:
         if self._takes_turns:
             if self._env is None and (ending := self._play_back(batch, row)):
                 return ending
-            self._actions.append(action)
+            self._actions.append(copy.copy(action))
         env = self._env or self.env
         self.steps += 1
         heartbeat = watchdog.heartbeat
         heartbeat.enter(_STEP, self._seed, self.steps)
         try:
-            observation, reward, terminated, truncated, _ = env.step(action)
+            observation, reward, terminated, truncated, info = env.step(action)
             if self._flattened or type(observation) is not np.ndarray:
                 observation = self._spaces.encode(observation)
             reward = float(reward)
+            if self._masks and not terminated:
+                self.mask = self._read_mask(env, info, needed=self._is_masked and not truncated)
         except (Exception, SystemExit) as error:
             raise self._failure(f"raised {type(error).__name__}: {error}") from error
         finally:
@@ -92,7 +108,27 @@ class GuardedEnv:
             raise self._failure(f"returned a reward that is NaN or infinite ({reward})")
         batch[row] = observation
         capped = self.steps >= self._cap and not (terminated or truncated)
+        if self._masks:
+            self._check_mask(over=terminated or truncated or capped)
         return reward, bool(terminated), bool(truncated or capped), capped
+
+    def _read_mask(self, env: gym.Env[Any, Any], info: Any, *, needed: bool) -> np.ndarray | None:
+        assert self._masks is not None
+        with nullcontext() if needed else suppress(Exception):
+            return self._masks.read(env, info)
+        return None
+
+    def _check_mask(self, *, over: bool) -> None:
+        """A hint that makes no sense, and whatever follows the last step, leave every action open."""
+        count = self._spaces.n_actions
+        if self.mask is not None and self.mask.size == count and self.mask.any():
+            return
+        if self.mask is None or over or not self._is_masked:
+            self.mask = np.ones(count, bool)
+        elif self.mask.size != count:
+            raise self._failure(f"gave a mask of {self.mask.size} entries for its {count} actions")
+        else:
+            raise self._failure("gave a mask with no legal action, and the episode has not ended")
 
     def _play_back(self, batch: np.ndarray, row: int) -> tuple[float, bool, bool, bool] | None:
         """The last step, where an episode that does not follow its seed ends sooner this time."""

@@ -10,6 +10,8 @@ import gymnasium as gym
 import numpy as np
 
 from brittle import reachable, watchdog
+from brittle.envs.actions import actions_of
+from brittle.envs.masks import masks_of
 from brittle.seeds import stream
 
 _STEPS = 40
@@ -27,6 +29,7 @@ class _Player:
 
     def __init__(self, env: gym.Env[Any, Any], name: str, *, pinned: bool) -> None:
         self._env = env
+        self._actions = actions_of(env.action_space, name)
         self._seed = stream(0, "sharing", name)
         self._rng = np.random.default_rng(self._seed)
         self._pinned = pinned
@@ -39,11 +42,16 @@ class _Player:
                 reachable.reseed(generator, self._seed + (self._steps or 0))
             if self._steps is None:
                 self._steps = 1
-                return self._bytes(self._env.reset(seed=self._seed)[0])
-            actions: Any = self._env.action_space
-            observation, *outcome, _ = self._env.step(int(actions.start + self._rng.integers(actions.n)))
+                observation, self._info = self._env.reset(seed=self._seed)
+                return self._bytes(observation)
+            observation, *outcome, self._info = self._env.step(self._random_action())
         self._steps = None if any(outcome[1:]) else self._steps + 1
         return self._bytes(observation, *outcome)
+
+    def _random_action(self) -> Any:
+        masks = masks_of(self._env, self._info)
+        mask = masks and masks.read(self._env, self._info)[None]
+        return self._actions.to_env(self._actions.uniform(self._rng.random((1, *self._actions.shape)), mask))[0]
 
     @staticmethod
     def _bytes(observation: Any, *outcome: Any) -> bytes:

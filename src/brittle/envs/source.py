@@ -44,6 +44,7 @@ class EnvSource:
     max_steps: int | None = None
     frame_size: int | None = None  # set for Atari games whose frames brittle prepares
     atari: AtariSettings | None = None  # with `frame_size`: they are prepared as in Stable-Baselines3
+    heeds_masks: bool | None = None  # by default those of a method, while those in `info` are only hints
     sharing: Sharing = Sharing.NOTHING
     is_reusable: bool = True  # an instance's episode does not depend on its earlier ones
     token: uuid.UUID = field(default_factory=uuid.uuid4, init=False)  # the same for its copies in other processes
@@ -63,6 +64,12 @@ class EnvSource:
             return False
         plain = all(isinstance(value, bool | int | float | str | None) for value in self.kwargs.values())
         return plain and str(self.target.entry_point).startswith(("gymnasium.envs.", "ale_py."))
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether attacks, baselines and learners keep to the legal actions."""
+        masks = self.spaces.masks
+        return masks is not None and (masks.place == "method" if self.heeds_masks is None else self.heeds_masks)
 
     @property
     def width(self) -> int:
@@ -90,6 +97,8 @@ class EnvSource:
             except gym.error.DependencyNotInstalled as error:
                 if "Box2D" in str(error):
                     raise missing_extra("box2d", error) from error
+                if "mujoco" in str(error).lower():
+                    raise missing_extra("mujoco", error) from error
                 raise
             for wrapper in map(usercode.resolve, self.wrappers):
                 settings = settings_of(wrapper)  # AtariWrapper itself would score single lives, and clip them
@@ -184,6 +193,7 @@ class EnvSource:
             "frame_size": self.frame_size,
             "max_steps": self.step_cap,
             **({"atari_wrapper": asdict(self.atari)} if self.atari else {}),
+            **({"masked": True} if self.is_masked else {}),
         }
 
 
@@ -223,7 +233,7 @@ def open_env(
         raise InputError("`env` must be an id, or a function that returns a new Gymnasium environment at each call.")
     wrapping = tuple(usercode.Reference(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in wrappers)
     source = EnvSource(name, target, dict(env_kwargs or {}), wrapping, frame_stack, max_steps)
-    _ = source.spaces  # refuses continuous actions now
+    _ = source.spaces  # refuses other kinds of action now
     if source.is_stock:
         return source
     with closing(source.make()) as one:

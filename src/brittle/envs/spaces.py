@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from brittle import watchdog
-from brittle.envs.actions import DiscreteActions
+from brittle.envs.actions import Actions, DiscreteActions, actions_of
+from brittle.envs.masks import Masks, masks_of
 from brittle.errors import InputError
 from brittle.seeds import HELD_OUT
 
@@ -28,7 +29,7 @@ def channels_last_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 @dataclass(frozen=True, eq=False)
 class Spaces:
-    """Observations are arrays, with Dict and Tuple spaces flattened. Actions are indices from 0."""
+    """Observations are arrays, with Dict and Tuple spaces flattened."""
 
     kind: Literal["vector", "image", "discrete"]
     low: np.ndarray
@@ -37,15 +38,23 @@ class Spaces:
     categorical: np.ndarray  # features that name a category, so that a small error has no meaning
     native: gym.Space[Any]  # the environment's observation space, in the precision that it really gives
     declared: gym.Space[Any]
-    actions: DiscreteActions
+    actions: Actions
+    masks: Masks | None
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the actions are."""
+        return not isinstance(self.actions, DiscreteActions)
 
     @property
     def n_actions(self) -> int:
-        """For code that serves discrete actions alone."""
+        """This and the next are for code that serves discrete actions alone."""
+        assert isinstance(self.actions, DiscreteActions)
         return self.actions.count
 
     @property
     def action_start(self) -> int:
+        assert isinstance(self.actions, DiscreteActions)
         return self.actions.start
 
     @property
@@ -120,23 +129,17 @@ def _needs_64_bits(space: gym.Space[Any]) -> bool:
     return max(-int(space.low.min()), int(space.high.max())) > 2**24
 
 
-def _first_observation(env: gym.Env[Any, Any]) -> Any:
-    with watchdog.inside(watchdog.Activity.STEP, HELD_OUT):
-        return env.reset(seed=HELD_OUT)[0]
-
-
 def spaces_of(env: gym.Env[Any, Any], name: str) -> Spaces:
-    actions = env.action_space
+    actions = actions_of(env.action_space, name)
     native = declared = env.observation_space
-    if isinstance(actions, gym.spaces.Box):
-        raise InputError(f"{name} has continuous actions ({actions}); brittle needs a Discrete action space.")
-    if not isinstance(actions, gym.spaces.Discrete) or actions.n < 2:
-        raise InputError(f"{name} has the action space {actions}; brittle needs Discrete, with two actions or more.")
     if not native.is_np_flattenable:
         raise InputError(f"{name} has observations of no fixed size ({native}). Wrap it so that it gives a Box.")
-    if not isinstance(declared, gym.spaces.Discrete) and declared.dtype != np.uint8:
-        with suppress(Exception, SystemExit):  # the first episode that is played will name the cause
-            native = _as_given(declared, _first_observation(env))
+    masks = None
+    # The first episode that is played will name the cause of any error.
+    with suppress(Exception, SystemExit), watchdog.inside(watchdog.Activity.STEP, HELD_OUT):
+        observation, info = env.reset(seed=HELD_OUT)
+        native = _as_given(declared, observation)
+        masks = masks_of(env, info)
     if isinstance(native, gym.spaces.Discrete):
         kind = "discrete"
         features = np.asarray(2)
@@ -152,13 +155,4 @@ def spaces_of(env: gym.Env[Any, Any], name: str) -> Spaces:
         dtype = np.uint8 if pixels else wide if _needs_64_bits(native) else np.float32
         with np.errstate(over="ignore"):
             low, high = (np.asarray(bound, dtype) for bound in (box.low, box.high))
-    return Spaces(
-        kind,
-        low,
-        high,
-        features >= 1,
-        features == 2,
-        native,
-        declared,
-        DiscreteActions(int(actions.n), int(actions.start)),
-    )
+    return Spaces(kind, low, high, features >= 1, features == 2, native, declared, actions, masks)

@@ -13,10 +13,11 @@ _STEPS = 200
 _MARGIN = 3  # a trained agent may move faster than random play
 
 
-def _episode(env: GuardedEnv, n_actions: int, seed: int) -> np.ndarray:
+def _episode(env: GuardedEnv, seed: int) -> np.ndarray:
     rows = [env.reset(seed)]
-    for action in np.random.default_rng(seed).integers(n_actions, size=_STEPS):
-        observation, _, terminated, truncated = env.step(action)
+    rng = np.random.default_rng(seed)
+    for _ in range(_STEPS):
+        observation, _, terminated, truncated = env.step(env.random_action(rng))
         rows.append(observation)
         if terminated or truncated:
             break
@@ -36,7 +37,7 @@ def could_be_a_step(before: np.ndarray, after: np.ndarray, source: EnvSource) ->
     episodes = []
     with closing(GuardedEnv(source)) as env:
         for index in range(_EPISODES):
-            episodes.append(_episode(env, source.spaces.n_actions, stream(0, "strides", index)))
+            episodes.append(_episode(env, stream(0, "strides", index)))
             stride = np.max([np.abs(np.diff(rows, axis=0)).max(0) for rows in episodes], axis=0)
             starts = np.array([rows[0] for rows in episodes])
             # In the end, nothing is known of the features that random play never moved.

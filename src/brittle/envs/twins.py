@@ -1,4 +1,4 @@
-"""CartPole, Acrobot and MountainCar, from their equations of motion.
+"""CartPole, Acrobot, MountainCar and Pendulum, from their equations of motion.
 
 States are arrays of shape (batch, size). `xp` is `jax.numpy` for compiled training, and `numpy` for search,
 which needs Gymnasium's double precision.
@@ -110,7 +110,33 @@ class MountainCar(Twin):
         return xp.stack([position, speed], axis=1), -xp.ones_like(position), (position >= 0.5) & (speed >= 0)
 
 
-TWINS: dict[str, Twin] = {"CartPole-v1": CartPole(), "Acrobot-v1": Acrobot(), "MountainCar-v0": MountainCar()}
+class Pendulum(Twin):
+    """A rod of unit mass and length, by semi-implicit Euler steps."""
+
+    entry_point = "gymnasium.envs.classic_control.pendulum:PendulumEnv"
+    time_limit = 200
+    start_low = (-math.pi, -1.0)
+    start_high = (math.pi, 1.0)
+
+    def step(self, xp: Any, state: Any, action: Any) -> tuple[Any, Any, Any]:
+        dt = 0.05
+        angle, spin = state.T
+        torque = xp.clip(action[:, 0], -2, 2)
+        cost = ((angle + math.pi) % math.tau - math.pi) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        spin = xp.clip(spin + (15 * xp.sin(angle) + 3 * torque) * dt, -8, 8)
+        return xp.stack([angle + spin * dt, spin], axis=1), -cost, xp.zeros(len(state), bool)
+
+    def observe(self, xp: Any, state: Any) -> Any:
+        angle, spin = state.T
+        return xp.stack([xp.cos(angle), xp.sin(angle), spin], axis=1).astype(xp.float32)
+
+
+TWINS: dict[str, Twin] = {
+    "CartPole-v1": CartPole(),
+    "Acrobot-v1": Acrobot(),
+    "MountainCar-v0": MountainCar(),
+    "Pendulum-v1": Pendulum(),
+}
 
 
 def _twin_with(entry_point: str) -> Twin:

@@ -36,6 +36,10 @@ class World(ABC):
     def step(self, rows: np.ndarray, actions: np.ndarray) -> Transition:
         """`rows` are positions among the seeds of the last reset."""
 
+    def masks(self, rows: np.ndarray) -> np.ndarray | None:
+        """The actions that are legal now, where play must keep to them."""
+        return None
+
     def close(self) -> None:  # noqa: B027 - most hold nothing
         pass
 
@@ -80,6 +84,9 @@ class GymnasiumWorld(World):
         GuardedEnv.check_finite(envs, obs)
         reward, terminated, truncated, capped = zip(*outcomes, strict=True)
         return Transition(obs, np.array(reward), *np.array([terminated, truncated, capped], bool))
+
+    def masks(self, rows: np.ndarray) -> np.ndarray | None:
+        return np.array([self._envs[row].mask for row in rows.tolist()]) if self._source.is_masked else None
 
     def close(self) -> None:
         while self._envs:

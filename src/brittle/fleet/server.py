@@ -16,6 +16,7 @@ from brittle.learn.actor_critic import A2C, ActorCriticState, Gradient
 from brittle.learn.learner import Learner
 from brittle.learn.rollout import Act, Transitions
 from brittle.networks import Network
+from brittle.networks.distributions import Categorical
 from brittle.pytrees import Module
 
 
@@ -105,12 +106,14 @@ class Server(Learner):
             sent = jnp.where(present[:, None], each.vector, 0)
             vector, memory = self.aggregator(sent, present, self.assumed_faulty, state.memory)
             square = jnp.mean(each.advantage_square, where=present)
-            gradient = Gradient(vector, each.log_probabilities[:, :, 0].swapaxes(0, 1), square)
+            policy = jax.tree.map(lambda leaf: leaf[:, :, 0].swapaxes(0, 1), each.policy)
+            gradient = Gradient(vector, policy, square)
         a2c = self.a2c.step(state.a2c, gradient, progress, skip=~present.any())
 
         detector = state.detector
         history = state.history
         if self.tests and detector is not None:
-            detector = self.tests.observe(detector, batch, gradient.log_probabilities, sound)
+            assert isinstance(gradient.policy, Categorical)
+            detector = self.tests.observe(detector, batch, gradient.policy.log_probabilities, sound)
             history = history.after(detector, steps)
         return ServerState(a2c, memory, detector, history, state.left_out + ~accepted, steps)

@@ -36,6 +36,8 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
         if fault not in usable or not 0 <= rate <= 1:
             raise InputError(f"Give a rate from 0 to 1, and a fault from {', '.join(usable)}.")
         spaces = spaces_of(env, "The environment")
+        if spaces.is_continuous:
+            raise InputError(f"FaultyEnv needs discrete actions, and the environment has {spaces.actions}.")
         self._fault = FAULTS[fault]
         self._rate = rate
         self._window = (start, stop)

@@ -10,11 +10,12 @@ import numpy as np
 import optax
 from jax import Array
 
+from brittle.envs.actions import Actions, BoxActions
 from brittle.learn import losses
 from brittle.learn.learner import Learner
 from brittle.learn.rollout import Act, Transitions
 from brittle.networks import Architecture, Inputs, Network, default_architecture, new_network
-from brittle.networks.distributions import Categorical, Distribution
+from brittle.networks.distributions import Categorical, Distribution, Gaussian
 from brittle.networks.products import clipped
 from brittle.seeds import stream
 from brittle.settings import A2C_ROLLOUT
@@ -23,6 +24,7 @@ _FALLING_RATE = optax.linear_schedule(1e-3, 0.0, 100)
 _SLIGHT_ENTROPY_BONUS = optax.constant_schedule(0.001)
 _FIRST_ADVANTAGE_SQUARE = 0.05
 _ADVANTAGE_DECAY = 0.995
+_FIRST_LOG_DEVIATION = -0.5  # where actions run from -1 to 1
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,15 @@ class ActorCriticConfig:
 PPO_DEFAULT = ActorCriticConfig(
     rollout=64, gae_lambda=0.95, value_weight=0.5, entropy_weight=optax.constant_schedule(0.003)
 )
+PPO_CONTINUOUS = ActorCriticConfig(
+    rollout=128,
+    gamma=0.98,
+    gae_lambda=0.95,
+    value_weight=0.5,
+    entropy_weight=optax.constant_schedule(0.0),
+    epochs=10,
+    minibatches=16,
+)
 _A2C_PAPER = ActorCriticConfig(
     learning_rate=optax.constant_schedule(7e-4), entropy_weight=optax.constant_schedule(0.01), rmsprop=True
 )
@@ -64,10 +75,14 @@ def a2c_config(observation_kind: str, preset: str) -> ActorCriticConfig:
     return _A2C_IMAGES if observation_kind == "image" else ActorCriticConfig()
 
 
-def sampling(policy: Network) -> Act:
-    def act(obs: Array, noise: Array) -> tuple[Array, tuple[Array, ...]]:
-        logits, preactivations = policy.forward(obs)
-        action = Categorical.from_logits(logits).sample(noise)
+def _distribution(outputs: Array, mask: Array | None, *, continuous: bool) -> Distribution:
+    return Gaussian.from_outputs(outputs) if continuous else Categorical.from_logits(outputs, mask)
+
+
+def sampling(policy: Network, *, continuous: bool = False) -> Act:
+    def act(obs: Array, mask: Array | None, noise: Array) -> tuple[Array, tuple[Array, ...]]:
+        outputs, preactivations = policy.forward(obs)
+        action = _distribution(outputs, mask, continuous=continuous).sample(noise)
         return action, preactivations if policy.is_convolutional else ()  # dense layers are cheaper to redo
 
     return act
@@ -81,12 +96,13 @@ class ActorCriticState(NamedTuple):
 
 class Gradient(NamedTuple):
     vector: Array
-    log_probabilities: Array  # of the policy
+    policy: Distribution
     advantage_square: Array  # the mean
 
 
 class Targets(NamedTuple):
     obs: Array
+    mask: Array | None
     action: Array
     advantage: Array
     value: Array
@@ -94,10 +110,17 @@ class Targets(NamedTuple):
 
 
 class ActorCritic(Learner):
+    """Box actions are drawn around the policy's outputs, with deviations that are parameters of their own."""
+
     policy: Network  # without a separate critic, its last output is the value
     critic: Network | None
     reward_scale: Array
     config: ActorCriticConfig = eqx.field(static=True)
+    actions: Actions = eqx.field(static=True)
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return self.actions.shape
 
     @property
     def rollout(self) -> int:
@@ -109,30 +132,45 @@ class ActorCritic(Learner):
         return optax.scale_by_adam(eps=1e-5)
 
     def init(self, key: Array) -> ActorCriticState:
-        parameters = jnp.concatenate([net.parameters() for net in (self.policy, self.critic) if net is not None])
+        parts = [network.parameters() for network in (self.policy, self.critic) if network is not None]
+        parameters = jnp.concatenate([*parts, jnp.full(sum(self.action_shape), _FIRST_LOG_DEVIATION)])
         square = jnp.float32(_FIRST_ADVANTAGE_SQUARE) if self.config.scaled_advantages else None
         return ActorCriticState(parameters, self._optimiser().init(parameters), square)
 
+    def _with_deviations(self, parameters: Array, means: Array) -> Array:
+        """From the range of -1 to 1, to a Gaussian's parameters in the environment's units."""
+        assert isinstance(self.actions, BoxActions)
+        log_deviations = parameters[None, -self.actions.size :] + np.log(self.actions.radius)
+        return jnp.concatenate([self.actions.from_unit(means), jnp.broadcast_to(log_deviations, means.shape)], axis=1)
+
     def outputs(
-        self, parameters: Array, obs: Array, preactivations: tuple[Array, ...] = ()
-    ) -> tuple[Categorical, Array]:
+        self, parameters: Array, obs: Array, mask: Array | None = None, preactivations: tuple[Array, ...] = ()
+    ) -> tuple[Distribution, Array]:
         """The policy and the values, for observations with the leading axes (step, worker)."""
         flat, *known = (array.reshape(-1, *array.shape[2:]) for array in (obs, *preactivations))
-        policy_parameters, critic_parameters = jnp.split(parameters, [self.policy.n_parameters])
-        logits, _ = self.policy.with_parameters(policy_parameters).forward(flat, known)
+        policy_parameters, others = jnp.split(parameters, [self.policy.n_parameters])
+        outputs, _ = self.policy.with_parameters(policy_parameters).forward(flat, known)
         if self.critic is None:
-            values = logits[:, -1]
-            logits = logits[:, :-1]
+            values = outputs[:, -1]
+            outputs = outputs[:, :-1]
         else:
-            values = self.critic.with_parameters(critic_parameters)(flat)
-        return Categorical.from_logits(logits.reshape(*obs.shape[:2], -1)), values.reshape(obs.shape[:2])
+            values = self.critic.with_parameters(others[: self.critic.n_parameters])(flat)
+        if continuous := isinstance(self.actions, BoxActions):
+            outputs = self._with_deviations(parameters, outputs)
+        policy = _distribution(outputs.reshape(*obs.shape[:2], -1), mask, continuous=continuous)
+        return policy, values.reshape(obs.shape[:2])
 
     def network(self, state: ActorCriticState) -> Network:
         network = self.policy.with_parameters(state.parameters[: self.policy.n_parameters])
-        return network if self.critic else network.then(np.eye(network.n_outputs)[:, :-1])
+        network = network if self.critic else network.then(np.eye(network.n_outputs)[:, :-1])
+        if not isinstance(self.actions, BoxActions):
+            return network
+        size = self.actions.size
+        offset = self._with_deviations(state.parameters, jnp.zeros((1, size)))[0]
+        return network.then(np.eye(size, 2 * size) * self.actions.radius.T, offset)
 
     def actor(self, state: ActorCriticState, progress: Array) -> Act:
-        return sampling(self.network(state))
+        return sampling(self.network(state), continuous=isinstance(self.actions, BoxActions))
 
     def targets(self, parameters: Array, batch: Transitions, policy: Distribution, values: Array) -> Targets:
         def value_of(obs: Array) -> Array:
@@ -147,7 +185,9 @@ class ActorCritic(Learner):
         reward = batch.reward / self.reward_scale
         discount = self.config.gamma * ~batch.terminated
         advantage = losses.advantages(values, reward, discount, next_values, batch.truncated, self.config.gae_lambda)
-        return Targets(batch.obs, batch.action, advantage, values + advantage, policy.log_prob(batch.action))
+        return Targets(
+            batch.obs, batch.mask, batch.action, advantage, values + advantage, policy.log_prob(batch.action)
+        )
 
     def _with_critic_and_entropy(
         self, policy_loss: Array, policy: Distribution, value_error: Array, progress: Array
@@ -174,14 +214,14 @@ class A2C(ActorCritic):
         weights = present / jnp.maximum(present.sum(), 1)
         scale = 1 if state.advantage_square is None else jnp.sqrt(state.advantage_square + 1e-6)
 
-        def loss(parameters: Array) -> tuple[Array, tuple[Array, Array]]:
-            policy, values = self.outputs(parameters, batch.obs, batch.preactivations)
+        def loss(parameters: Array) -> tuple[Array, tuple[Distribution, Array]]:
+            policy, values = self.outputs(parameters, batch.obs, batch.mask, batch.preactivations)
             fixed_parameters, fixed_policy, fixed_values = jax.lax.stop_gradient((parameters, policy, values))
             targets = self.targets(fixed_parameters, batch, fixed_policy, fixed_values)
             policy_loss = -policy.log_prob(batch.action) * targets.advantage / scale
             each = self._with_critic_and_entropy(policy_loss, policy, values - targets.value, progress)
             square = jnp.sum(weights * (targets.advantage**2).mean(0))
-            return jnp.sum(weights * each.mean(0)), (policy.log_probabilities, square)
+            return jnp.sum(weights * each.mean(0)), (policy, square)
 
         vector, measured = jax.grad(loss, has_aux=True)(state.parameters)
         return Gradient(vector, *measured)
@@ -206,7 +246,7 @@ class PPO(ActorCritic):
         return orders.reshape(updates, config.epochs * config.minibatches, -1)
 
     def loss(self, parameters: Array, batch: Targets, progress: Array) -> Array:
-        policy, values = self.outputs(parameters, batch.obs)
+        policy, values = self.outputs(parameters, batch.obs, batch.mask)
         ratio = jnp.exp(policy.log_prob(batch.action) - batch.log_prob)
         advantage = (batch.advantage - batch.advantage.mean()) / (batch.advantage.std() + 1e-8)
         policy_loss = losses.clipped_surrogate_loss(ratio, advantage, self.config.clip)
@@ -214,7 +254,7 @@ class PPO(ActorCritic):
 
     def update(self, state: ActorCriticState, batch: Transitions, draw: Array, progress: Array) -> ActorCriticState:
         targets = self.targets(
-            state.parameters, batch, *self.outputs(state.parameters, batch.obs, batch.preactivations)
+            state.parameters, batch, *self.outputs(state.parameters, batch.obs, batch.mask, batch.preactivations)
         )
 
         def one_minibatch(state: ActorCriticState, rows: Array) -> tuple[ActorCriticState, None]:
@@ -225,11 +265,11 @@ class PPO(ActorCritic):
 
 
 def new_networks(
-    inputs: Inputs, n_actions: int, seed: int, architecture: Architecture | None = None
+    inputs: Inputs, n_outputs: int, seed: int, architecture: Architecture | None = None
 ) -> tuple[Network, Network | None]:
     """A policy and its critic. A convolutional trunk is shared between them."""
     architecture = architecture or default_architecture(inputs, "tanh")
-    gains = [0.01] * n_actions
+    gains = [0.01] * n_outputs
     if architecture.convolutions:
         return new_network(inputs, [*gains, 1.0], seed, architecture), None
     critic = new_network(inputs, [1.0], stream(seed, "critic"), architecture)

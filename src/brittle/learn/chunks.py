@@ -1,5 +1,6 @@
 """The compiled part of training: a start, and chunks of updates that share one draw of randomness."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,7 +116,7 @@ class Chunks:
         return -(-self.updates // self.length(loop))
 
     def _randomness(self, index: int) -> _Randomness:
-        size = max(_MOST_STEPS, self.steps_an_update)
+        size = max(_MOST_STEPS, self.steps_an_update) * math.prod(self.learner.action_shape)
         return host.jit(_randomness)(np.uint32(self.seed % 2**32), np.uint32(index % 2**32), np.empty(size, bool))
 
     def start(self) -> Loop:
@@ -138,7 +139,8 @@ class Chunks:
         length = self.length(loop)
         chunk = start // length
         randomness = self._randomness(-1 - chunk if offline else 1 + chunk)
-        noise = np.asarray(randomness.noise)[: length * self.steps_an_update].reshape(length, -1, self.env.count)
+        shape = (length, self.learner.rollout, self.env.count, *self.learner.action_shape)
+        noise = np.asarray(randomness.noise)[: math.prod(shape)].reshape(shape)
         draws = self.learner.draw(np.asarray(randomness.learner_seed), length, self.env.count)
         span = _Span(chunk * length, start, stop, self.updates, None if self.learner.pretraining is None else offline)
         run_chunk = host.jit(_run_chunk, brief=self.learner.is_brief(self.updates))

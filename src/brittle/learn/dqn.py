@@ -11,13 +11,14 @@ import optax
 from jax import Array
 
 from brittle import host
-from brittle.agents.policy import Policy, first_action
 from brittle.demos.base import Demonstrations
+from brittle.envs.actions import DiscreteActions
 from brittle.learn import losses
 from brittle.learn.learner import Learner
 from brittle.learn.replay import Replay, Replayed
 from brittle.learn.rollout import Act, Transitions
 from brittle.networks import Inputs, Network, new_network
+from brittle.networks.distributions import masked
 from brittle.networks.operations import on_device
 from brittle.pytrees import Module
 
@@ -81,12 +82,9 @@ class DQNState(NamedTuple):
 
 
 class DQN(Learner):
-    """With `evaluated`, it learns that policy's action values instead of the best policy's."""
-
     start: Network  # outputs: an advantage for each action, then the state's value
     replay: Replay
     reward_scale: Array
-    evaluated: Policy | None
     config: DQNConfig
     workers: int = eqx.field(static=True)
     gradient_steps: int = eqx.field(static=True)  # after each step of the workers
@@ -112,11 +110,9 @@ class DQN(Learner):
         dueling = np.concatenate([np.eye(n) - 1 / n, np.ones((1, n))], dtype=np.float32)
         return self.start.with_parameters(state.online).then(dueling * self.reward_scale)
 
-    def draw(self, seed: np.ndarray, updates: int, workers: int) -> tuple[np.ndarray, np.ndarray]:
-        """For sampling the replay, and for the evaluated policy's next actions."""
-        rng = np.random.default_rng(seed)
-        sampling = rng.random((updates, self.gradient_steps, 3, self.config.batch), np.float32)
-        return sampling, rng.random((updates, workers), np.float32)
+    def draw(self, seed: np.ndarray, updates: int, workers: int) -> np.ndarray:
+        """For sampling the replay."""
+        return np.random.default_rng(seed).random((updates, self.gradient_steps, 3, self.config.batch), np.float32)
 
     def init(self, key: Array) -> DQNState:
         parameters = self.start.parameters()
@@ -124,29 +120,21 @@ class DQN(Learner):
 
     def actor(self, state: DQNState, progress: Array) -> Act:
         config = self.config
-        n_actions = self.start.n_outputs - 1
+        actions = DiscreteActions(self.start.n_outputs - 1)
         exploration = _linear(config.initial_exploration, config.final_exploration, progress / config.exploration_share)
 
-        def act(obs: Array, noise: Array) -> tuple[Array, tuple[()]]:
-            if self.evaluated is None:
-                preferred = self._q(state.online, obs).argmax(-1)
-            else:
-                # Where it is used, `noise` lies above `exploration`, and is still uniform there.
-                preferred = first_action(
-                    self.evaluated, obs, jnp.maximum(noise - exploration, 0) / jnp.maximum(1 - exploration, 1e-6)
-                )
-            anything = jnp.minimum(noise / exploration * n_actions, n_actions - 1).astype(jnp.int32)
+        def act(obs: Array, mask: Array | None, noise: Array) -> tuple[Array, tuple[()]]:
+            preferred = masked(self._q(state.online, obs), mask).argmax(-1)
+            anything = actions.uniform(jnp.minimum(noise / exploration, 1), mask)
             return jnp.where(noise < exploration, anything, preferred), ()
 
         return act
 
-    def update(self, state: DQNState, batch: Transitions, draw: tuple[Array, Array], progress: Array) -> DQNState:
-        step = jax.tree.map(lambda leaf: leaf[0], batch)
-        next_action = step.action if self.evaluated is None else first_action(self.evaluated, step.next_obs, draw[1])
-        state = state._replace(replay=state.replay.add(step, next_action))
+    def update(self, state: DQNState, batch: Transitions, draw: Array, progress: Array) -> DQNState:
+        state = state._replace(replay=state.replay.add(jax.tree.map(lambda leaf: leaf[0], batch)))
         if self.gradient_steps == 1:
-            return self._learn(state, draw[0][0], progress)
-        return jax.lax.scan(lambda state, noise: (self._learn(state, noise, progress), None), state, draw[0])[0]
+            return self._learn(state, draw[0], progress)
+        return jax.lax.scan(lambda state, noise: (self._learn(state, noise, progress), None), state, draw)[0]
 
     def interrupted(self, state: DQNState, workers: int) -> DQNState:
         return state._replace(replay=state.replay.cut(workers))
@@ -156,10 +144,8 @@ class DQN(Learner):
         config = self.config
         horizons = batch.reward.shape
         next_obs = batch.next_obs.reshape(-1, *batch.obs.shape[1:])
-        if self.evaluated is None:
-            a_t = self._q(jax.lax.stop_gradient(online), next_obs).argmax(-1)
-        else:
-            a_t = batch.next_action.ravel()
+        legal = None if batch.next_mask is None else batch.next_mask.reshape(len(next_obs), -1)
+        a_t = masked(self._q(jax.lax.stop_gradient(online), next_obs), legal).argmax(-1)
         r_t = batch.reward.ravel() / self.reward_scale
         q_t = self._q(target, next_obs)
         targets = jax.vmap(losses.double_q_target)(r_t, batch.discount.ravel(), q_t, a_t).reshape(horizons)
@@ -201,7 +187,7 @@ def new_dqn(
     workers: int = 1,
     gradient_steps: int = 1,
     demos: Demonstrations | None = None,
-    evaluated: Policy | None = None,
+    is_masked: bool = False,
 ) -> DQN:
     """`example` is any one observation."""
     example = host.narrowed(example)
@@ -211,5 +197,5 @@ def new_dqn(
     if demos:
         config = replace(config, imitates=True)
     network = new_network(inputs, [0.1] * (n_actions + 1), seed)
-    replay = Replay.holding(demos, capacity, example)
-    return DQN(network, replay, on_device(reward_scale), evaluated, config, workers, gradient_steps)
+    replay = Replay.holding(demos, capacity, example, n_actions * is_masked)
+    return DQN(network, replay, on_device(reward_scale), config, workers, gradient_steps)

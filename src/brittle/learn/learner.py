@@ -28,7 +28,11 @@ class Learner(Module):
 
     @abstractmethod
     def network(self, state: Any) -> Network:
-        """The result: one score an action."""
+        """The result."""
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return ()
 
     @property
     def pretraining(self) -> int | None:

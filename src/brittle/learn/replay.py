@@ -15,7 +15,7 @@ from brittle.learn.rollout import Transitions
 from brittle.networks.distributions import weighted_choice
 from brittle.pytrees import Module
 
-_ACTION, _REWARD, _TERMINATED, _LAST, _NEXT_ACTION = range(5)
+_ACTION, _REWARD, _TERMINATED, _LAST = range(4)
 
 
 class SumTree(Module):
@@ -54,12 +54,13 @@ class Replayed(NamedTuple):
     reward: Array
     discount: Array
     next_obs: Array
-    next_action: Array
+    next_mask: Array | None
 
 
 class Replay(Module):
     obs: Array
     next_obs: Array
+    next_mask: Array | None
     facts: Array  # a row of numbers for each step, packed so that one gather reads them
     tree: SumTree
     n_demos: Array
@@ -67,33 +68,37 @@ class Replay(Module):
     highest_mass: Array
 
     @staticmethod
-    def holding(demos: Demonstrations | None, capacity: int, example: np.ndarray) -> "Replay":
-        """`capacity` counts the demonstrations."""
+    def holding(demos: Demonstrations | None, capacity: int, example: np.ndarray, masked_actions: int = 0) -> "Replay":
+        """`capacity` counts the demonstrations. Where actions are masked, give their number."""
         obs, next_obs = np.zeros((2, capacity, *example.shape), example.dtype)
-        facts = np.zeros((capacity, 5), np.float32)
+        facts = np.zeros((capacity, 4), np.float32)
+        next_mask = np.ones((capacity, masked_actions), bool) if masked_actions else None
         count = len(demos) if demos else 0
         if demos:
             assert demos.rewards is not None and count < capacity
             obs[:count] = demos.observations
             next_obs[:count] = demos.next_observations
-            facts[:count, :_NEXT_ACTION] = np.stack([demos.actions, demos.rewards, demos.terminated, demos.last], 1)
+            facts[:count] = np.stack([demos.actions, demos.rewards, demos.terminated, demos.last], 1)
+            if next_mask is not None and demos.masks is not None:
+                next_mask[:count] = demos.next_masks
         tree = SumTree.of(np.arange(capacity) < count)
-        tables = jax.device_put((obs, next_obs, facts))
+        tables = jax.device_put((obs, next_obs, next_mask, facts))
         n_demos, added, highest_mass = jax.device_put((np.int32(count), np.int32(0), np.float32(1)))
         return Replay(*tables, tree=tree, n_demos=n_demos, added=added, highest_mass=highest_mass)
 
     def _own_row(self, order: Array) -> Array:
         return self.n_demos + order % (len(self.facts) - self.n_demos)
 
-    def add(self, step: Transitions, next_action: Array) -> "Replay":
+    def add(self, step: Transitions) -> "Replay":
         """One step of each worker, at the highest priority yet seen. Missing steps leave their rows free."""
         taken = True if step.missing is None else ~step.missing.any()
         rows = self._own_row(self.added + jnp.arange(len(step.action)))
-        columns = [step.action, step.reward, step.terminated, step.terminated | step.truncated, next_action]
+        columns = [step.action, step.reward, step.terminated, step.terminated | step.truncated]
         return replace(
             self,
             obs=self.obs.at[rows].set(step.obs),
             next_obs=self.next_obs.at[rows].set(step.next_obs),
+            next_mask=None if self.next_mask is None else self.next_mask.at[rows].set(step.next_mask),
             facts=self.facts.at[rows].set(jnp.stack(columns, axis=1).astype(jnp.float32)),
             tree=self.tree.set(rows, jnp.broadcast_to(taken * self.highest_mass, rows.shape)),
             added=self.added + taken * len(rows),
@@ -129,5 +134,5 @@ class Replay(Module):
         reward, discount, final = (jnp.stack(parts) for parts in zip(*outcomes, strict=True))
         ends = chain.T if n_step == 1 else jnp.take_along_axis(chain.T, final, axis=0)
         action = facts[:, 0, _ACTION].astype(jnp.int32)
-        next_action = self.facts[ends, _NEXT_ACTION].astype(jnp.int32)
-        return Replayed(self.obs[rows], action, is_demo, reward, discount, self.next_obs[ends], next_action)
+        next_mask = None if self.next_mask is None else self.next_mask[ends]
+        return Replayed(self.obs[rows], action, is_demo, reward, discount, self.next_obs[ends], next_mask)

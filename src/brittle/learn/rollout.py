@@ -11,8 +11,8 @@ from jax import Array
 from brittle.envs.batch import Env, Workers
 from brittle.networks import Network
 
-# From observations, and a uniform number for each, to actions and any preactivations that an update can reuse.
-Act = Callable[[Array, Array], tuple[Array, tuple[Array, ...]]]
+# From observations, their masks and uniform noise, to actions and any preactivations that an update can reuse.
+Act = Callable[[Array, Array | None, Array], tuple[Array, tuple[Array, ...]]]
 
 
 class Transitions(NamedTuple):
@@ -26,6 +26,8 @@ class Transitions(NamedTuple):
     truncated: Array
     preactivations: tuple[Array, ...] = ()  # of the acting network's hidden layers
     missing: Array | None = None  # where no step was taken or none arrived, and the rest is zeros
+    mask: Array | None = None
+    next_mask: Array | None = None
 
     @property
     def arrived(self) -> Array:
@@ -62,13 +64,14 @@ def roll_out(act: Act, env: Env, playing: Playing, noise: Array, draws: Any) -> 
 
     def one_step(carry: tuple[Playing, Array], draw: Any) -> tuple[tuple[Playing, Array], Transitions]:
         (env_state, obs, score), ended = carry
-        action, preactivations = act(obs, draw[0])
+        mask = env.mask(env_state)
+        action, preactivations = act(obs, mask, draw[0])
         env_state, step = env.step(env_state, action, draw[1])
         score = score + step.score
         ended = ended + jnp.stack([score * step.game_over, step.game_over])
         transition = Transitions(
             obs, step.action, step.reward, step.next_obs, step.terminated, step.truncated, preactivations
-        )
+        )._replace(mask=mask, next_mask=step.next_mask)
         return (Playing(env_state, step.obs, jnp.where(step.game_over, 0, score)), ended), transition
 
     (playing, ended), batch = jax.lax.scan(one_step, (playing, jnp.zeros((2, env.count))), (noise, draws))

@@ -2,17 +2,19 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from brittle.agents.base import NetworkAgent
 from brittle.agents.origin import Origin, origin_in
-from brittle.agents.policy import NetworkPolicy
+from brittle.agents.policy import NetworkPolicy, Outputs
+from brittle.demos.base import Demonstrations
 from brittle.envs.sharing import Sharing
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import Survey
 from brittle.learn import actor_critic, dqn
+from brittle.learn.history import View
 from brittle.learn.validation import Validation
 from brittle.networks import NATURE_CNN, Inputs, Network, make_inputs, standardising
 from brittle.scoring.rollout import rehearse
@@ -46,6 +48,7 @@ class Task:
 
     source: EnvSource
     survey: Survey
+    needs_memory: bool = False  # as copies of an agent with one do
 
     @functools.cached_property
     def inputs(self) -> Inputs:
@@ -67,23 +70,34 @@ class Task:
     def origin(self, name: str = "agent") -> Origin:
         return origin_in(self.source, name)
 
-    def agent(self, network: Network, outputs: Literal["values", "logits"], name: str = "agent") -> NetworkAgent:
+    @property
+    def cloned_outputs(self) -> Outputs:
+        return "actions" if self.source.spaces.is_continuous else "logits"
+
+    def agent(self, network: Network, outputs: Outputs, name: str = "agent") -> NetworkAgent:
         spaces = self.source.spaces
         return NetworkAgent(
             network=network,
             outputs=outputs,
             obs_shape=spaces.shape,
-            n_actions=spaces.n_actions,
-            action_start=spaces.action_start,
+            actions=spaces.actions,
+            takes_mask=self.source.is_masked,
             origin=self.origin(name),
         )
 
-    def new_dqn(self, config: dqn.DQNConfig, seed: int, inputs: Inputs | None = None, **options: Any) -> dqn.DQN:
-        example = self.survey.observations[0]
-        n_actions = self.source.spaces.n_actions
-        return dqn.new_dqn(
-            config, inputs or self.inputs, example, n_actions, seed, reward_scale=self.reward_scale, **options
-        )
+    def new_dqn(
+        self,
+        config: dqn.DQNConfig,
+        seed: int,
+        view: View | None = None,
+        demos: Demonstrations | None = None,
+        **options: Any,
+    ) -> dqn.DQN:
+        """`demos` are as the view shows them."""
+        view = view or View(self.inputs)
+        example = view.example(self.survey.observations[0])
+        options = {"reward_scale": self.reward_scale, "is_masked": self.source.is_masked, "demos": demos} | options
+        return dqn.new_dqn(config, view.learner_inputs(demos), example, self.source.spaces.n_actions, seed, **options)
 
     def new_a2c(self, seed: int, preset: str = "compact") -> actor_critic.A2C:
         spaces = self.source.spaces
@@ -92,12 +106,17 @@ class Task:
         if preset == "paper" and spaces.kind == "image":
             inputs = make_inputs(inputs.offset.shape, scale=255, image=True)
             architecture = NATURE_CNN
-        networks = actor_critic.new_networks(inputs, spaces.n_actions, seed, architecture)
-        return actor_critic.A2C(*networks, self._critic_scale, actor_critic.a2c_config(spaces.kind, preset))
+        networks = actor_critic.new_networks(inputs, spaces.actions.size, seed, architecture)
+        return actor_critic.A2C(
+            *networks, self._critic_scale, actor_critic.a2c_config(spaces.kind, preset), spaces.actions
+        )
 
-    def new_ppo(self, seed: int) -> actor_critic.PPO:
-        networks = actor_critic.new_networks(self.inputs, self.source.spaces.n_actions, seed)
-        return actor_critic.PPO(*networks, self._critic_scale, actor_critic.PPO_DEFAULT)
+    def new_ppo(self, seed: int, view: View | None = None) -> actor_critic.PPO:
+        spaces = self.source.spaces
+        inputs = view.learner_inputs() if view else self.inputs
+        networks = actor_critic.new_networks(inputs, spaces.actions.size, seed)
+        config = actor_critic.PPO_CONTINUOUS if spaces.is_continuous else actor_critic.PPO_DEFAULT
+        return actor_critic.PPO(*networks, self._critic_scale, config, spaces.actions)
 
     @property
     def _critic_scale(self) -> Any:
@@ -106,6 +125,7 @@ class Task:
             1.0 if self.source.frame_size else self.reward_scale * max(1.0, 10 * self.survey.reward_share)
         )
 
-    def validation_return(self, network: Network, seed: int) -> float:
+    def validation_return(self, network: Network, outputs: Outputs, seed: int) -> float:
         seeds = held_out(_VALIDATION_EPISODES, seed, "validation")
-        return rehearse(self.source, NetworkPolicy(network), seeds)[0].mean
+        policy = NetworkPolicy(network, self.source.spaces.actions, outputs, takes_mask=self.source.is_masked)
+        return rehearse(self.source, policy, seeds)[0].mean

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -12,9 +12,11 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from brittle import host
 from brittle.networks.products import add_bias, convolve, multiply
 from brittle.pytrees import Module
 
+_LEAK = 0.05
 _LARGE_CONVOLUTION = 8192  # weights; only networks with such layers are trained on several threads
 # Named as PyTorch's classes, in lower case, and with PyTorch's default arguments.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -91,5 +93,95 @@ class Activation(Operation):
         return ACTIVATIONS[self.name](*operands)
 
 
+@jax.custom_jvp
+def leaky_clip(x: Array, low: Array, high: Array) -> Array:
+    """An exact clip that lets a little of the gradient through, or a saturated agent would hide from attacks."""
+    return jnp.clip(x, low, high)
+
+
+leaky_clip.defjvps(lambda tangent, clipped, x, *_: tangent * jnp.where(clipped == x, 1, _LEAK), None, None)
+
+
+@final
+class Clip(Operation):
+    limit: float = eqx.field(static=True)  # either side of 0
+
+    def __call__(self, *operands: Array) -> Array:
+        (x,) = operands
+        return leaky_clip(x, jnp.float32(-self.limit), jnp.float32(self.limit))
+
+
+@final
+class Slice(Operation):
+    start: int = eqx.field(static=True)
+    stop: int = eqx.field(static=True)
+
+    def __call__(self, *operands: Array) -> Array:
+        (x,) = operands
+        return x[:, self.start : self.stop]
+
+
+@final
+class Concatenate(Operation):
+    def __call__(self, *operands: Array) -> Array:
+        return jnp.concatenate(operands, axis=-1)
+
+
+@final
+class LSTMCell(Operation):
+    """From the gates' sums over the input, and the state, to the next state: the output and then the cell.
+
+    The gates are in PyTorch's order: input, forget, candidate, output.
+    """
+
+    recurrent: Array  # (hidden, 4 × hidden)
+
+    def __call__(self, *operands: Array) -> Array:
+        sums, state = operands
+        output, cell = jnp.split(state, 2, axis=1)
+        admit, keep, candidate, reveal = jnp.split(sums + output @ self.recurrent, 4, axis=1)
+        cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+        return jnp.concatenate([jax.nn.sigmoid(reveal) * jnp.tanh(cell), cell], axis=1)
+
+
+@final
+class History(Operation):
+    """A memory that needs no training, and is its own result. It reads the features and itself.
+
+    Along the last axis it holds the features, and their changes in the last `depth` steps. A `long` one adds the
+    episode's first features, two moving averages, and the highest and lowest so far. Last comes the count of steps,
+    which only a long one takes past 1.
+    """
+
+    depth: int = eqx.field(static=True)
+    long: bool = eqx.field(static=True, default=False)
+
+    def shape(self, features: tuple[int, ...]) -> tuple[int, ...]:
+        return (*features[:-1], features[-1] * (1 + self.depth + 5 * self.long) + 1)
+
+    def __call__(self, *operands: Any) -> Any:
+        x, memory = operands
+        xp = host.namespace(x)
+        steps = memory[..., -1:]
+        width = x.shape[-1]
+        previous, *parts = (memory[..., start : start + width] for start in range(0, memory.shape[-1] - 1, width))
+        onward = [x, (x - previous) * (steps > 0), *parts[: self.depth - 1]]
+        if not self.long:
+            return xp.concatenate([*onward, xp.ones_like(steps)], axis=-1)
+        first, recent, lasting, highest, lowest = (xp.where(steps > 0, part, x) for part in parts[self.depth :])
+        averages = [recent + 0.1 * (x - recent), lasting + 0.01 * (x - lasting)]
+        extremes = [xp.maximum(highest, x), xp.minimum(lowest, x)]
+        return xp.concatenate([*onward, first, *averages, *extremes, steps + 1], axis=-1)
+
+
 # Stored files use these names.
-OPERATIONS: dict[str, type[Operation]] = {"dense": Dense, "convolution": Convolution, "activation": Activation}
+OPERATIONS: dict[str, type[Operation]] = {
+    "dense": Dense,
+    "convolution": Convolution,
+    "activation": Activation,
+    "clip": Clip,
+    "slice": Slice,
+    "concatenate": Concatenate,
+    "lstm-cell": LSTMCell,
+    "history": History,
+}

@@ -32,6 +32,8 @@ class StoredNetwork(TypedDict):
     n_states: int
     layers: NotRequired[list[StoredLayer]]
     nodes: NotRequired[list[StoredNode]]
+    memory_shape: NotRequired[list[int]]
+    remembered: NotRequired[int]
 
 
 def _as_layers(network: Network) -> list[StoredLayer] | None:
@@ -70,6 +72,9 @@ def pack(network: Network, prefix: str, tensors: dict[str, Array]) -> StoredNetw
         operations = [operation for operation in operations if isinstance(operation, Affine)]
     else:
         layout["nodes"] = [_as_stored(node) for node in network.nodes]
+    if network.memory_shape:
+        layout["memory_shape"] = list(network.memory_shape)
+        layout["remembered"] = network.remembered
     tensors |= {f"{prefix}.{name}": getattr(network.inputs, name) for name in _INPUT_ARRAYS}
     for index, operation in enumerate(operations):
         for name in _field_names(type(operation), static=False):
@@ -91,7 +96,7 @@ def unpack(layout: StoredNetwork, prefix: str, tensors: dict[str, np.ndarray]) -
             Node(operation(OPERATIONS[node["operation"]], index, **node["settings"]), tuple(node["reads"]))
             for index, node in enumerate(layout["nodes"])
         )
-        return Network(inputs, tuple(nodes))
+        return Network(inputs, tuple(nodes), tuple(layout.get("memory_shape", ())), layout.get("remembered", 0))
     operations = []
     for index, layer in enumerate(layout.get("layers", ())):
         stride = layer["stride"]

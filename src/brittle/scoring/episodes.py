@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ class Trace(NamedTuple):
     actions: np.ndarray
     rewards: np.ndarray
     forced: np.ndarray  # paid for by the attack
-    perturbed: np.ndarray  # the action differs from the one that the agent would have taken if left alone
+    perturbed: np.ndarray  # the action disagrees with the one that the agent takes when it is always shown the truth
 
 
 class Frames(NamedTuple):
@@ -51,7 +51,7 @@ class Episodes:
         return float(self.returns.mean())
 
 
-def by_episode(rows: list[np.ndarray], values: list[np.ndarray], count: int) -> list[np.ndarray]:
+def by_episode(rows: list[np.ndarray], values: list[Any], count: int) -> list[np.ndarray]:
     """From arrays that were gathered step by step, for the `rows` that still ran, one array for each episode."""
     owners = np.concatenate(rows)
     ordered = np.concatenate(values)[np.argsort(owners, kind="stable")]

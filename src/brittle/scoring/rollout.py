@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from brittle import host
 from brittle.agents.policy import Decision, Policy
 from brittle.disturbances.base import Attack
 from brittle.envs.source import EnvSource
@@ -16,7 +16,15 @@ from brittle.envs.worlds import GymnasiumWorld, Transition, World, fastest_world
 from brittle.scoring.episodes import Episodes, Frames, Trace, by_episode
 
 NO_ATTACK = Attack()
-Watcher = Callable[[np.ndarray, np.ndarray, Decision], object]  # takes positions among the seeds, and observations
+
+
+class States(NamedTuple):
+    """Steps of several episodes, as a watcher sees them."""
+
+    episodes: np.ndarray  # positions among the seeds
+    obs: np.ndarray
+    mask: np.ndarray | None
+    decision: Decision
 
 
 class EpisodeNoise:
@@ -24,13 +32,14 @@ class EpisodeNoise:
 
     _BLOCK = 256
 
-    def __init__(self, seeds: Sequence[int]) -> None:
+    def __init__(self, seeds: Sequence[int], shape: tuple[int, ...]) -> None:
+        self._shape = (self._BLOCK, *shape)
         self._generators = [np.random.default_rng([seed, 1]) for seed in seeds]
 
     def at(self, step: int) -> np.ndarray:
         """Steps must be asked for in order."""
         if step % self._BLOCK == 0:
-            self._block = np.stack([rng.random(self._BLOCK, np.float32) for rng in self._generators])
+            self._block = np.stack([rng.random(self._shape, np.float32) for rng in self._generators])
         return self._block[:, step % self._BLOCK]
 
 
@@ -39,12 +48,8 @@ class Options:
     traces: bool = False  # record each step
     frames: int = 0  # and the observations of so many episodes
     horizon: int | None = None  # stop after so many steps
-    watcher: Watcher | None = None
+    watcher: Callable[[States], object] | None = None
     own_noise: np.random.Generator | None = None  # for an attacker's simulation, which must not know the agent's draws
-
-
-def _rows(tree: Any, kept: np.ndarray) -> Any:
-    return jax.tree.map(lambda leaf: leaf[kept], tree)
 
 
 class _Group:
@@ -62,15 +67,15 @@ class _Group:
         self._frames: list[tuple[np.ndarray, ...]] = []
         self._starts = obs[: self._kept].copy()
 
-    def sense(self, obs: np.ndarray) -> np.ndarray:
+    def sense(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         if self._rng is not None:
             self._noise = self._rng.random((len(obs), self._attack.disturbance.draws), np.float32)
-        self._state, shown = self._attack.sense(self._state, obs, self._noise)
+        self._state, shown = self._attack.sense(self._state, obs, mask, self._noise)
         return shown
 
-    def actuate(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+    def actuate(self, obs: np.ndarray, mask: np.ndarray | None, action: np.ndarray) -> np.ndarray:
         self._spent_before = self._state.spent
-        self._state, executed = self._attack.actuate(self._state, obs, action, self._noise)
+        self._state, executed = self._attack.actuate(self._state, obs, mask, action, self._noise)
         return executed
 
     def record(self, actions: np.ndarray, perturbed: np.ndarray, shown: np.ndarray, step: Transition) -> None:
@@ -88,7 +93,7 @@ class _Group:
         self.episodes.capped[rows] = step.capped[leaving]
         self.episodes.last_obs[rows] = step.obs[leaving]
         self.running = self.running[~leaving]
-        self._state = _rows(self._state, ~leaving)
+        self._state = host.rows_of(self._state, ~leaving)
 
     def result(self) -> Episodes:
         episodes = self.episodes
@@ -114,6 +119,10 @@ def _slices(groups: Sequence[_Group]) -> list[tuple[_Group, slice]]:
     return [(group, place) for group, place in places if len(group.running)]
 
 
+def _part(mask: np.ndarray | None, place: slice) -> np.ndarray | None:
+    return None if mask is None else mask[place]
+
+
 def _side_by_side(
     world: World, policy: Policy, attacks: Sequence[Attack], seeds: np.ndarray, first: int, options: Options
 ) -> list[Episodes]:
@@ -124,24 +133,29 @@ def _side_by_side(
     places = _slices(groups)
     rows = np.arange(len(obs))
     returns = np.zeros(len(obs))
-    memory = policy.init(len(obs))
-    draws = EpisodeNoise(every_seed.tolist()) if policy.uses_noise and options.own_noise is None else None
+    shape = world.actions.shape
+    draws = EpisodeNoise(every_seed.tolist(), shape) if policy.uses_noise and options.own_noise is None else None
     spoofed = any(attack.bound is not None for attack in attacks)
+    memory = policy.init(obs)
+    # To tell which actions an attack changed, a second agent is shown the truth throughout.
+    unspoofed = policy.init(obs) if spoofed and options.traces else None
     for index in itertools.count():
-        noise = np.zeros(len(rows), np.float32) if draws is None else draws.at(index)[rows]
+        noise = np.zeros((len(rows), *shape), np.float32) if draws is None else draws.at(index)[rows]
         if options.own_noise is not None and policy.uses_noise:
-            noise = options.own_noise.random(len(rows), np.float32)
-        shown = _joined([group.sense(obs[place]) for group, place in places]) if spoofed else obs
-        # What the agent would have done is only asked: its memory goes on with what it was shown.
-        undisturbed = policy(memory, obs, noise)[1] if spoofed and options.traces else None
-        memory, decision = policy(memory, shown, noise)
+            noise = options.own_noise.random(noise.shape, np.float32)
+        mask = world.masks(rows)
+        shown = _joined([group.sense(obs[place], _part(mask, place)) for group, place in places]) if spoofed else obs
+        memory, decision = policy(memory, shown, mask, noise)
+        unspoofed, undisturbed = (None, decision) if unspoofed is None else policy(unspoofed, obs, mask, noise)
         if options.watcher:
-            options.watcher(first + rows % len(seeds), obs, decision)
-        actions = _joined([group.actuate(obs[place], decision.action[place]) for group, place in places])
+            options.watcher(States(first + rows % len(seeds), obs, mask, decision))
+        actions = _joined(
+            [group.actuate(obs[place], _part(mask, place), decision.action[place]) for group, place in places]
+        )
         step = world.step(rows, actions)
         returns += step.reward
         if options.traces:
-            perturbed = world.actions.distance(actions, (undisturbed or decision).action) > 0
+            perturbed = ~world.actions.agree(actions, undisturbed.action)
             for group, place in places:
                 group.record(actions[place], perturbed[place], shown[place], Transition(*(c[place] for c in step)))
         obs = step.obs
@@ -152,7 +166,7 @@ def _side_by_side(
                     group.retire(leaving[place], returns[place], index + 1, Transition(*(c[place] for c in step)))
             if not (places := _slices(groups)):
                 break
-            rows, obs, returns, memory = _rows((rows, obs, returns, memory), ~leaving)
+            rows, obs, returns, memory, unspoofed = host.rows_of((rows, obs, returns, memory, unspoofed), ~leaving)
     return [group.result() for group in groups]
 
 

@@ -73,8 +73,10 @@ class CloneOptions(CommandOptions, Progress, _Scoring, EnvOptions, OutFile):
     demos: Annotated[Any, NAMES_FILE]
     """A NumPy archive, a CSV or TSV log, or a Minari dataset's id or folder."""
     env: EnvName
-    method: Literal["dqfd", "bc"] = "dqfd"
-    """Deep Q-learning from demonstrations, or behavioural cloning."""
+    method: Literal["dqfd", "bc"] | None = None
+    """Deep Q-learning from demonstrations, which is the default for discrete actions; or behavioural cloning."""
+    memory: bool = False
+    """The watched agent has a memory, so give the copy the history that fits it best."""
     steps: Steps | None = None
     """DQfD's steps of interaction."""
 

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,7 +12,10 @@ from brittle.settings.values import Code, Keywords, Repeated, Seconds, Steps
 from brittle.watchdog import DEFAULT_TIMEOUT
 
 NAMES_FILE = Usage(names_file=True)
-_AGENT = "A Stable-Baselines3 zip or RL Zoo folder, a safetensors, ONNX or state dict file, or file.py:function."
+_AGENT = (
+    "A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; "
+    "or a function or class as file.py:name."
+)
 _ENV = "A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name."
 
 AgentName = Annotated[Any, NAMES_FILE, Field(description=_AGENT)]
@@ -62,6 +65,8 @@ class AgentFormat(Settings):
     """A state dict's activation, such as relu; or one for each layer, with commas."""
     output: str | None = None
     """The ONNX output that holds scores or actions."""
+    action_units: Literal["env", "unit"] | None = None
+    """Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to 1."""
 
 
 class Sampling(Settings):

@@ -1,7 +1,7 @@
 """Does training survive faulty workers? (Zhao, Queralta and Westerlund, with detection and defences added.)"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from brittle.agents import native
-from brittle.agents.policy import NetworkPolicy, Policy, RandomPolicy
+from brittle.agents.policy import Policy, RandomPolicy
 from brittle.envs.batch import Env, outline, training_env
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.detection import Tests
@@ -158,7 +158,7 @@ def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context,
     if not trained.diverged:
         outcome.files[f"networks/{setting.name}-run{run}.safetensors"] = native.to_bytes(agent)
     # Weights that diverged are no policy at all, so they count as random play.
-    policy = RandomPolicy(fleet.task.source.spaces.actions) if trained.diverged else NetworkPolicy(agent.network, True)
+    policy = RandomPolicy(agent.actions) if trained.diverged else replace(agent, sampled=True).policy
     steps = int(trained.env_state.steps)
     missed = int(trained.env_state.inner.sum()) if fleet.settings.remote_workers else 0
     wrong_share = int(trained.env_state.wrong_actions.sum()) / (steps - missed)
