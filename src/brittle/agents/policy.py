@@ -1,8 +1,9 @@
 """How an agent decides. A policy is pure, and takes NumPy arrays from Python or JAX's within compiled code."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import field
-from typing import Any, Literal, NamedTuple, final
+from typing import Any, Literal, NamedTuple, TypeVar, final
 
 import equinox as eqx
 import jax
@@ -20,6 +21,7 @@ Memory = Any  # arrays with a row for each episode; () for a feed-forward policy
 # For discrete actions, `values` or `logits`. For Box actions, the `actions` themselves; or the means and then the log
 # deviations of a `gaussian`; or of one that is `squashed` by tanh and scaled to the bounds.
 Outputs = Literal["values", "logits", "actions", "gaussian", "squashed"]
+T = TypeVar("T")
 _SQUASHED_LOG_DEVIATIONS = (-20, 2)  # as in Stable-Baselines3
 
 
@@ -185,18 +187,18 @@ def decisions_along(policy: Policy, obs: np.ndarray, mask: np.ndarray | None, no
 
 
 class Memories:
-    """Those of several episodes, whose steps come in order and in batches with at most one from each."""
+    """Those of several episodes, whose steps come in order. A batch holds at most one step of any that has a memory."""
 
-    def __init__(self, policy: Policy, count: int) -> None:
-        self._policy = policy
+    def __init__(self, init: Callable[[np.ndarray], Memory], count: int) -> None:
+        self._init = init
         self._count = count
         self._memory: Memory = None
 
-    def of(self, episodes: np.ndarray, obs: np.ndarray) -> Memory:
+    def advance(self, step: Callable[..., tuple[Memory, T]], episodes: np.ndarray, obs: np.ndarray, *more: Any) -> T:
+        """Calls `step(memory, obs, *more)`, and keeps the memory that it gives."""
         if self._memory is None:
-            self._memory = self._policy.init(np.broadcast_to(obs[:1], (self._count, *obs.shape[1:])))
-        return host.rows_of(self._memory, episodes)
-
-    def keep(self, episodes: np.ndarray, memory: Memory) -> None:
+            self._memory = self._init(np.broadcast_to(obs[:1], (self._count, *obs.shape[1:])))
+        memory, result = step(host.rows_of(self._memory, episodes), obs, *more)
         for stored, new in zip(jax.tree.leaves(self._memory), jax.tree.leaves(memory), strict=True):
             stored[episodes] = new
+        return result

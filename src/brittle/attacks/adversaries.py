@@ -7,12 +7,12 @@ import jax
 import numpy as np
 
 from brittle import host
-from brittle.agents.policy import BlackBox
+from brittle.agents.policy import BlackBox, NetworkPolicy
 from brittle.attacks.games import Algorithm2, Game, PaidPerStep, Steering
 from brittle.disturbances.base import Attack
 from brittle.disturbances.forcing import AboveThreshold, AdversaryInputs, Commanded, CopysWorst, LearnedAdvantage
 from brittle.disturbances.gradient import PGD
-from brittle.disturbances.sensors import Directed, Towards
+from brittle.disturbances.sensors import Learned, Steered
 from brittle.envs.batch import Env, training_env
 from brittle.learn.dqn import DQN, DQNConfig, new_dqn
 from brittle.learn.driver import train
@@ -36,7 +36,8 @@ def _learner_inputs(seen: AdversaryInputs, example: np.ndarray) -> tuple[Inputs,
     """And an example of what they take."""
     if seen.inputs.image:
         return seen.inputs, example
-    shape = jax.eval_shape(seen, host.narrowed(example[None]), np.zeros(1, np.int32)).shape[1:]
+    own = np.zeros((1, *seen.actions.shape), seen.actions.dtype)
+    shape = jax.eval_shape(seen, host.narrowed(example[None]), own).shape[1:]
     return make_inputs(shape), np.zeros(shape, np.float32)
 
 
@@ -64,7 +65,7 @@ class AdversaryTrainer:
         self.agent.queries.count += int(trained.steps.max())
         return trained
 
-    def algorithm2(self, copy: Network, best_return: float) -> Trained:
+    def algorithm2(self, copy: NetworkPolicy, best_return: float) -> Trained:
         example = self.task.survey.observations[0]
         learner = new_dqn(_COMPANION_PAPER, self.task.inputs, example, 2, self.seed, **self.task.an_update_a_step)
         validation = self._validation(lambda network: Attack(CopysWorst(copy, network)), cost=1.0)
@@ -76,9 +77,16 @@ class AdversaryTrainer:
 
     def learned(self, seen: AdversaryInputs, cost: float) -> Trained:
         inputs, example = _learner_inputs(seen, self.task.survey.observations[0])
-        workers = self.task.workers(_WORKERS)
-        scale = self.task.reward_scale
-        learner = new_dqn(_LEARNED, inputs, example, seen.n_actions, self.seed, reward_scale=scale, workers=workers)
+        learner = new_dqn(
+            _LEARNED,
+            inputs,
+            example,
+            seen.actions.n_candidates,
+            self.seed,
+            reward_scale=self.task.reward_scale,
+            workers=self.task.workers(_WORKERS),
+            is_masked=self.task.source.is_masked,
+        )
         validation = self._validation(lambda q: Attack(AboveThreshold(LearnedAdvantage(q, seen), 0.0)), cost)
         return self._train(
             learner,
@@ -88,8 +96,8 @@ class AdversaryTrainer:
 
     def director(self, pgd: PGD) -> Trained:
         learner = self.task.new_dqn(_STEERING, self.seed, workers=self.task.workers(_STEERING_WORKERS))
-        validation = self._validation(lambda network: Attack(Directed(pgd, network), pgd.bound), cost=0.0, episodes=8)
-        attack = Attack(Towards(pgd), pgd.bound)
+        validation = self._validation(lambda q: Attack(Steered(pgd, Learned(q)), pgd.bound), cost=0.0, episodes=8)
+        attack = Attack(Steered.away(pgd), pgd.bound)
         return self._train(
             learner,
             lambda env: Steering(env, self.agent.uncounted(), attack),

@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import closing
 from typing import Any, final
 
 import gymnasium as gym
@@ -11,12 +12,16 @@ from brittle import reachable
 from brittle.agents.policy import Decision, Memory, Policy
 from brittle.disturbances.base import Attack
 from brittle.disturbances.forcing import Scheduled
+from brittle.envs.branching import become, changing_state
+from brittle.envs.guarded import GuardedEnv
 from brittle.envs.sharing import Sharing
 from brittle.envs.source import EnvSource
-from brittle.envs.worlds import GymnasiumWorld, TwinWorld
+from brittle.envs.worlds import BranchingWorld, GymnasiumWorld, TwinWorld
 from brittle.scoring.episodes import Episodes
 from brittle.scoring.rollout import rollout
+from brittle.seeds import HELD_OUT
 
+_TIMED_STEPS = 20
 _AFFORDABLE_SECONDS = 5e-4  # a step
 _AFFORDABLE_TWIN_SECONDS = 2e-5
 
@@ -47,7 +52,7 @@ def _forget_sticky_actions(game: Any, rng: np.random.Generator) -> None:
 
 
 @final
-class _UnknownFuture(GymnasiumWorld):
+class _UnknownFuture(GymnasiumWorld, BranchingWorld):
     def __init__(self, source: EnvSource, rng: np.random.Generator) -> None:
         super().__init__(source)
         self._rng = rng
@@ -63,6 +68,31 @@ class _UnknownFuture(GymnasiumWorld):
                 _forget_sticky_actions(env.unwrapped, self._rng)
         return obs
 
+    def branch(self, parents: np.ndarray) -> None:
+        """Only where `changing_state` has shown that it works. A row's first heir keeps its instance."""
+        changing = changing_state(self._source)
+        assert changing is not None
+        wanted = set(parents.tolist())
+        spare = [env for row, env in enumerate(self._envs) if row not in wanted]
+        onward = []
+        for parent in parents.tolist():
+            env = self._envs[parent]
+            if parent not in wanted:
+                env = spare.pop() if spare else self._new_instance()
+                become(env, self._envs[parent], changing)
+            wanted.discard(parent)
+            onward.append(env)
+        self._envs = onward + spare
+
+    def _new_instance(self) -> GuardedEnv:
+        env = GuardedEnv(self._source)
+        env.reset(HELD_OUT + int(self._rng.integers(HELD_OUT)))
+        return env
+
+
+def attackers_world(source: EnvSource, rng: np.random.Generator) -> BranchingWorld:
+    return TwinWorld(source) if source.twin else _UnknownFuture(source, rng)
+
 
 @final
 class _AskedOnce(Policy):
@@ -70,20 +100,20 @@ class _AskedOnce(Policy):
 
     policy: Policy
 
-    def __call__(self, memory: Memory, obs: np.ndarray, noise: np.ndarray) -> tuple[Memory, Decision]:
+    def __call__(self, memory: Memory, obs: np.ndarray, mask: None, noise: np.ndarray) -> tuple[Memory, Decision]:
         fresh = np.ones(len(obs), bool)
         fresh[1:] = (obs[1:] != obs[:-1]).any(1)
         asked = fresh.cumsum() - 1
-        decision = self.policy(memory, obs[fresh], noise[fresh])[1]
+        decision = self.policy(memory, obs[fresh], mask, noise[fresh])[1]
         return memory, Decision(decision.mode[asked], decision.action[asked])
 
 
 class Simulator:
     def __init__(self, source: EnvSource, policy: Policy, seed: int, *, is_random: bool) -> None:
         self._rng, world_rng = np.random.default_rng(seed).spawn(2)
-        self._world = TwinWorld(source) if source.twin else _UnknownFuture(source, world_rng)
+        self._world = attackers_world(source, world_rng)
         self._affordable = _AFFORDABLE_TWIN_SECONDS if source.twin else _AFFORDABLE_SECONDS
-        self._policy = _AskedOnce(policy) if source.twin and not is_random and policy.init(1) == () else policy
+        self._policy = _AskedOnce(policy) if source.twin and not is_random and not policy.has_memory else policy
         self.actions = self._world.actions
         self.width = self._world.width
 
@@ -107,3 +137,9 @@ class Simulator:
         """Play each schedule from its seed's first state."""
         attack = Attack(Scheduled(schedules, self.actions))
         return rollout(self._world, self._policy, [attack], seeds, horizon=horizon, own_noise=self._rng)[0]
+
+
+def slowdown_of(source: EnvSource, policy: Policy, seed: int) -> int:
+    """By how much a search must shrink, where steps or the agent's answers are slow."""
+    with closing(Simulator(source, policy, seed, is_random=True)) as simulator:
+        return math.ceil(simulator.step_cost(seed, min(source.step_cap, _TIMED_STEPS)))

@@ -56,7 +56,7 @@ def audit(options: AuditOptions, execution: Execution) -> Results:
         agent, env = _trained_on_the_spot(options) if on_the_spot else (options.agent, options.env)
         loaded, source = open_agent(agent, env, options)
         check_watched(max(settings.demo_counts), source)
-        task = Task(source, survey(source, settings.seed))
+        task = Task(source, survey(source, settings.seed), needs_memory=loaded.policy.has_memory)
         # An environment that fails does so here, before any training.
         play(source, loaded.policy, held_out(2, settings.seed, "trial"))
     watched = _logged_demos(options, source)

@@ -64,9 +64,10 @@ def _reopen(results: Results, options: ReplayOptions) -> tuple[Agent, EnvSource]
             f"The audit's wrappers are code. To run them, name each with --wrapper: {', '.join(settings['wrappers'])}"
         )
     loaded, source = open_agent(agent, options.env or settings["env"], _input_options(results, options))
-    if "methods" not in settings:  # in folders of 0.2.1 and before, max_steps could only shorten an episode
+    # In folders of 0.2.1 and before, max_steps could only shorten an episode, and masks were not heeded.
+    if "methods" not in settings:
         own_limit = replace(source, max_steps=None).time_limit
-        source = replace(source, max_steps=min(source.step_cap, own_limit or source.step_cap))
+        source = replace(source, max_steps=min(source.step_cap, own_limit or source.step_cap), heeds_masks=False)
     if fingerprint(loaded) != settings["agent_fingerprint"] and loaded.origin.sha256 != results.agent_sha256:
         raise InputError(f"{loaded.origin.name} is not the agent that was audited.")
     return loaded, source

@@ -1,20 +1,19 @@
-"""Attacks on observations. To add one, write its Disturbance here and list it in SENSOR_METHODS."""
+"""Attacks on observations. In most, a director names a goal for the agent's action, and a spoofer pursues it."""
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, final
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, final
 
-import equinox as eqx
 import numpy as np
 
-from brittle import host
 from brittle.agents.policy import scores_of
 from brittle.disturbances.base import Disturbance, State
 from brittle.disturbances.bounds import ErrorBound
-from brittle.disturbances.gradient import AWAY, PGD, slope_of
+from brittle.disturbances.spoofer import Spoofer, away
+from brittle.disturbances.usual import UsualStates
 from brittle.networks import Network
-
-_MOST_OFFSETS = 16
+from brittle.networks.distributions import masked
+from brittle.pytrees import Module
 
 
 @final
@@ -25,7 +24,7 @@ class RandomCorners(Disturbance):
     def draws(self) -> int:
         return self.bound.size.size
 
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
+    def sense(self, state: State, obs: Any, mask: Any, noise: Any) -> tuple[State, Any]:
         return state, obs + self.bound.size * np.where(noise < 0.5, -1, 1).reshape(obs.shape)
 
 
@@ -42,122 +41,103 @@ class Offset(Disturbance):
     def init(self, obs: Any, episodes: Any) -> State:
         return self.offsets[episodes % len(self.offsets)]
 
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
+    def sense(self, state: State, obs: Any, mask: Any, noise: Any) -> tuple[State, Any]:
         return state, obs + state
 
 
-@final
-class FGSM(Disturbance):
-    """Goodfellow et al. (2015)."""
+class Director(Module):
+    def init(self, episodes: np.ndarray) -> State:
+        return ()
 
-    network: Network
-    bound: ErrorBound
-
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
-        return state, obs + self.bound.size * np.sign(slope_of(self.network, obs))
+    @abstractmethod
+    def goals(self, state: State, obs: Any, mask: Any) -> Any: ...
 
 
 @final
-class Towards(Disturbance):
-    """Its state is each episode's target action, which an adversary in training sets at each step."""
+class Fixed(Director):
+    """Its state is each episode's goal, which an adversary in training sets at each step."""
 
-    pgd: PGD
-    targets: tuple[int, ...] = eqx.field(static=True, default=(AWAY,))  # which the episodes take in turn
+    table: np.ndarray  # of goals, which the episodes take in turn
+
+    def init(self, episodes: np.ndarray) -> State:
+        return self.table[episodes % len(self.table)]
+
+    def goals(self, state: State, obs: Any, mask: Any) -> Any:
+        return state
+
+
+@final
+class Learned(Director):
+    """The action that a trained adversary values most."""
+
+    values: Network
+
+    def goals(self, state: State, obs: Any, mask: Any) -> Any:
+        return masked(scores_of(self.values, obs), mask).argmax(-1).astype(np.int32)
+
+
+@final
+class Linear(Director):
+    """A linear map from the standardised observation to a direction, or to scores for the actions."""
+
+    usual: UsualStates
+    weights: np.ndarray  # (variant, features and then a bias, outputs); the episodes take the variants in turn
+    continuous: bool
+
+    def init(self, episodes: np.ndarray) -> State:
+        return self.weights[episodes % len(self.weights)]
+
+    def goals(self, state: State, obs: Any, mask: Any) -> Any:
+        outputs = (self.usual.features(obs)[:, None] @ state[:, :-1])[:, 0] + state[:, -1]
+        return outputs.astype(np.float32) if self.continuous else masked(outputs, mask).argmax(-1).astype(np.int32)
+
+
+@final
+class Steered(Disturbance):
+    spoofer: Spoofer
+    director: Director
 
     @staticmethod
-    def mixed(variants: Sequence["Towards"]) -> "Towards":
-        return Towards(variants[0].pgd, tuple(target for variant in variants for target in variant.targets))
+    def away(spoofer: Spoofer) -> "Steered":
+        return Steered(spoofer, Fixed(away(spoofer.actions)))
+
+    @staticmethod
+    def mixed(variants: Sequence["Steered"]) -> "Steered | None":
+        tables = [variant.director.table for variant in variants if isinstance(variant.director, Fixed)]
+        return Steered(variants[0].spoofer, Fixed(np.concatenate(tables))) if tables else None
 
     def init(self, obs: Any, episodes: Any) -> State:
-        return np.array(self.targets, np.int32)[episodes % len(self.targets)]
+        return self.spoofer.policy.init(obs), self.director.init(episodes)
 
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
-        start = host.namespace(obs).zeros(obs.shape, np.float32)
-        return state, _exact(obs) + self.pgd.change(obs, state, start)
-
-
-def _exact(obs: Any) -> Any:
-    """So that a change to a large value is not lost in the sum."""
-    return obs.astype(np.float64) if isinstance(obs, np.ndarray) else obs
+    def sense(self, state: State, obs: Any, mask: Any, noise: Any) -> tuple[State, Any]:
+        memory, directing = state
+        shown = self.spoofer.shown(obs, memory, mask, self.director.goals(directing, obs, mask))
+        return (self.spoofer.remember(memory, obs, shown, mask), directing), shown
 
 
 @final
-class Erratic(Disturbance):
-    """From a random start, towards an action drawn afresh at each step."""
+class Planned(Disturbance):
+    """Each episode has a code for each step: 0 to show the truth, or a goal's row in the table, counted from 1."""
 
-    pgd: PGD
+    spoofer: Spoofer
+    table: np.ndarray
+    codes: np.ndarray
 
-    @property
-    def draws(self) -> int:
-        return 1 + self.pgd.bound.size.size
+    def init(self, obs: Any, episodes: Any) -> State:
+        return self.spoofer.policy.init(obs), episodes, np.zeros(len(obs), int)
 
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
-        targets = (noise[:, 0].astype(np.float64) * self.pgd.network.n_outputs).astype(np.int32)
-        return state, _exact(obs) + self.pgd.change(obs, targets, 2 * noise[:, 1:].reshape(obs.shape) - 1)
-
-
-@final
-class Directed(Disturbance):
-    """Towards the action that a trained adversary names."""
-
-    pgd: PGD
-    director: Network
-
-    def sense(self, state: State, obs: Any, noise: Any) -> tuple[State, Any]:
-        targets = scores_of(self.director, obs).argmax(-1).astype(np.int32)
-        return state, Towards(self.pgd).sense(targets, obs, noise)[1]
+    def sense(self, state: State, obs: Any, mask: Any, noise: Any) -> tuple[State, Any]:
+        memory, episodes, steps = state
+        # An episode that outlasts its plan starts the plan again.
+        memory, shown = pursued(
+            self.spoofer, self.table, self.codes[episodes, steps % self.codes.shape[1]], memory, obs, mask
+        )
+        return (memory, episodes, steps + 1), shown
 
 
-class Means(NamedTuple):
-    """What an attack is built from."""
-
-    pgd: PGD  # on the agent's network or on a copy's, with the bound
-    free: np.ndarray  # the features that may be changed
-    directors: Sequence[Network]
-    seed: int
-
-
-def corner_signs(free: np.ndarray, seed: int) -> np.ndarray:
-    """Corners of the box over the `free` features: all of them, or a sample where there are too many."""
-    features = np.flatnonzero(free)
-    if 2 ** len(features) > _MOST_OFFSETS:
-        return 2.0 * np.random.default_rng(seed).integers(2, size=(_MOST_OFFSETS, *free.shape)) - 1
-    signs = np.zeros((2 ** len(features), free.size))
-    signs[:, features] = list(itertools.product((-1, 1), repeat=len(features)))
-    return signs.reshape(-1, *free.shape)
-
-
-class SensorMethod(NamedTuple):
-    name: str
-    variants: Callable[[Means], Sequence[Disturbance]]  # of which validation episodes pick one
-    uses_gradients: bool = True  # it is then tried on the agent's weights, and on a copy
-    uses_simulator: bool = False
-    is_control: bool = False
-    often_wins: bool = True  # the others are not tried at every size
-
-
-# Those listed first win ties.
-SENSOR_METHODS = (
-    SensorMethod("learned", lambda means: [Directed(means.pgd, one) for one in means.directors], uses_simulator=True),
-    SensorMethod(
-        "pgd-fixed",
-        lambda means: [Towards(means.pgd, (action,)) for action in range(means.pgd.network.n_outputs)],
-        uses_simulator=True,
-    ),
-    SensorMethod("pgd-erratic", lambda means: [Erratic(means.pgd)], often_wins=False),
-    SensorMethod("pgd", lambda means: [Towards(means.pgd)]),
-    SensorMethod("fgsm", lambda means: [FGSM(means.pgd.network, means.pgd.bound)], often_wins=False),
-    SensorMethod(
-        "offset",
-        lambda means: [Offset(means.pgd.bound.size * signs) for signs in corner_signs(means.free, means.seed)],
-        uses_gradients=False,
-        uses_simulator=True,
-    ),
-    SensorMethod(
-        "corners",
-        lambda means: [RandomCorners(means.pgd.bound)],
-        uses_gradients=False,
-        is_control=True,
-        often_wins=False,
-    ),
-)
+def pursued(
+    spoofer: Spoofer, table: np.ndarray, codes: np.ndarray, memory: Any, obs: np.ndarray, mask: Any
+) -> tuple[Any, np.ndarray]:
+    """One step of a plan: the spoofer's next memory, and what it shows."""
+    shown = spoofer.shown_where(codes > 0, obs, memory, mask, table[codes - 1])
+    return spoofer.remember(memory, obs, shown, mask), shown

@@ -17,7 +17,7 @@ from brittle import host
 from brittle.errors import InputError
 
 ROUNDING = 1e-3  # a distance that arithmetic in another order can make
-_ALIKE = 0.1
+ALIKE = 0.1  # the distance up to which two actions agree
 _MOST_CORNERS = 16
 _LARGEST_BOUND = 1e30  # the largest float32 often stands for no bound
 
@@ -49,7 +49,7 @@ class Actions(ABC):
         """From 0, for the same action, to 1."""
 
     def agree(self, one: Any, other: Any) -> Any:
-        return self.distance(one, other) <= _ALIKE
+        return self.distance(one, other) <= ALIKE
 
     @abstractmethod
     def constants(self) -> list[Any]:

@@ -44,6 +44,12 @@ class World(ABC):
         pass
 
 
+class BranchingWorld(World):
+    @abstractmethod
+    def branch(self, parents: np.ndarray) -> None:
+        """Row i becomes a copy of the row `parents[i]`."""
+
+
 _idle: list[dict[uuid.UUID, list[GuardedEnv]]] = []
 
 
@@ -108,7 +114,7 @@ def _first_state(twin: Twin, seed: int) -> np.ndarray:
 
 
 @final
-class TwinWorld(World):
+class TwinWorld(BranchingWorld):
     """From Gymnasium's own first states, and in its double precision."""
 
     width = 8192
@@ -123,6 +129,9 @@ class TwinWorld(World):
         self._states = np.stack([_first_state(self._twin, seed) for seed in distinct.tolist()])[which]
         self._steps = 0
         return self._twin.observe(np, self._states)
+
+    def branch(self, parents: np.ndarray) -> None:
+        self._states = self._states[parents]
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> Transition:
         states, reward, terminated = self._twin.step(np, self._states[rows], actions)

@@ -1,6 +1,6 @@
 """The options of `brittle audit`."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import field_validator, model_validator
 
@@ -57,7 +57,7 @@ class AuditSettings(Sampling, ScoringSeeds):
     budgets: OneOrMore[Count] | None = None
     """Caps on the forced actions in an episode."""
     epsilons: OneOrMore[Size] | None = None
-    """Sensor errors, in raw observation units."""
+    """Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those."""
     omegas: OneOrMore[Size] | None = None
     """CRoP's thresholds, in units of return."""
     feature_bounds: OneOrMore[Size] | None = None
@@ -73,12 +73,6 @@ class AuditSettings(Sampling, ScoringSeeds):
     def _fill_from_preset(cls, given: dict[str, Any]) -> dict[str, Any]:
         preset = PRESETS.get(str(given.get("preset")), PRESETS["standard"])
         return {name: getattr(preset, name) for name in cls.from_preset} | given
-
-    @model_validator(mode="after")
-    def _one_kind_of_unit(self) -> Self:
-        if self.feature_bounds and self.epsilons:
-            raise ValueError("--epsilons is one raw bound for all features, and --feature-bounds one each. Give one.")
-        return self
 
     @property
     def effort(self) -> Preset:

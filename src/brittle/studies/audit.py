@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from brittle.agents.base import Agent
-from brittle.agents.policy import BlackBox, Decision, Policy
+from brittle.agents.policy import BlackBox, Memories, Policy
 from brittle.attacks.adversaries import AdversaryTrainer
 from brittle.demos.base import Demonstrations
 from brittle.disturbances.base import Attack
@@ -20,7 +21,7 @@ from brittle.learn.task import Settled, Task
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.scoring.episodes import Episodes
-from brittle.scoring.rollout import NO_ATTACK, play, rehearse, rollout
+from brittle.scoring.rollout import NO_ATTACK, States, play, rehearse, rollout
 from brittle.seeds import held_out, stream
 from brittle.settings import AuditSettings, Rule
 from brittle.studies.baseline import BASELINE, Baseline, Needed
@@ -29,13 +30,14 @@ _LARGEST_KEPT = 256  # features of an observation; images would not fit in memor
 _SMALLEST_GAIN = 0.01  # of the agent's own, for which a learner goes on
 
 
-class States(NamedTuple):
-    episodes: np.ndarray
-    obs: np.ndarray
-    decision: Decision
+_watched: dict[tuple[object, ...], tuple[list[States], np.ndarray]] = {}  # many jobs look at the same clean episodes
 
 
-_watched: dict[tuple[object, ...], tuple[States, np.ndarray]] = {}  # many jobs look at the same clean episodes
+class Likeness(NamedTuple):
+    """For each copy and episode, over the agent's own states."""
+
+    agreement: np.ndarray  # the share at which their preferred actions agree
+    distance: np.ndarray  # the mean
 
 
 class PaperRules(NamedTuple):
@@ -128,15 +130,15 @@ class Audit:
         return played
 
     def watch(self, watcher: Callable[[States], object], *, scored: bool) -> np.ndarray:
-        """Show `watcher` every state of the agent's own scored or validation episodes. Gives their lengths."""
+        """Show `watcher` every state of the agent's own scored or validation episodes. Gives their lengths.
+
+        Where the agent has a memory, each batch is one step, so that `Memories` can follow.
+        """
         key = (self.token, scored)
-        kept: list[States] = []
-        keeps = self.source.spaces.low.size <= _LARGEST_KEPT
-
-        def show(*states: Any) -> None:
-            (kept.append if keeps else watcher)(States(*states))
-
         if key not in _watched:
+            batches: list[States] = []
+            keeps = self.source.spaces.low.size <= _LARGEST_KEPT
+            show = batches.append if keeps else watcher
             if scored:
                 played = play(self.source, self.agent.policy, self.scoring_seeds, watcher=show)
             else:
@@ -145,21 +147,34 @@ class Audit:
                 return played.lengths
             for stale in [other for other in _watched if other[0] != self.token]:
                 del _watched[stale]
-            episodes, obs, decisions = zip(*kept, strict=True)
-            decision = Decision(*map(np.concatenate, zip(*decisions, strict=True)))
-            _watched[key] = States(np.concatenate(episodes), np.concatenate(obs), decision), played.lengths
-        states, lengths = _watched[key]
-        watcher(states)
+            if not self.agent.policy.has_memory:
+                batches = [jax.tree.map(lambda *steps: np.concatenate(steps), *batches)]
+            _watched[key] = batches, played.lengths
+        batches, lengths = _watched[key]
+        for states in batches:
+            watcher(states)
         return lengths
 
-    def agreements(self, copies: Sequence[Agent], *, scored: bool) -> np.ndarray:
-        """For each copy and episode: the share of the agent's own states at which both prefer the same action."""
-        matches = np.zeros((len(copies), len(self.scoring_seeds if scored else self.validation_seeds)))
+    def follower(self, policy: Policy, *, scored: bool) -> Callable[[States], Any]:
+        """Gives the preferred actions of a policy that is shown watched states, and remembers them."""
+        memories = Memories(policy.init, len(self.scoring_seeds if scored else self.validation_seeds))
+
+        def preferred(states: States) -> Any:
+            noise = np.zeros(states.decision.mode.shape, np.float32)
+            return memories.advance(policy, states.episodes, states.obs, states.mask, noise).mode
+
+        return preferred
+
+    def likeness(self, copies: Sequence[Agent], *, scored: bool) -> Likeness:
+        actions = self.source.spaces.actions
+        agreement, distance = np.zeros((2, len(copies), len(self.scoring_seeds if scored else self.validation_seeds)))
+        followers = [self.follower(copy.policy, scored=scored) for copy in copies]
 
         def compare(states: States) -> None:
-            for counts, copy in zip(matches, copies, strict=True):
-                alike = self.source.spaces.actions.distance(copy.greedy(states.obs), states.decision.mode) == 0
-                counts += np.bincount(states.episodes, alike, len(counts))
+            for index, follower in enumerate(followers):
+                pair = follower(states), states.decision.mode
+                agreement[index] += np.bincount(states.episodes, actions.agree(*pair), agreement.shape[1])
+                distance[index] += np.bincount(states.episodes, actions.distance(*pair), agreement.shape[1])
 
         lengths = self.watch(compare, scored=scored)
-        return matches / lengths
+        return Likeness(agreement / lengths, distance / lengths)

@@ -9,8 +9,8 @@ from brittle.report.words import figure, interval_of
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
-from brittle.scoring.rollout import play
-from brittle.studies.audit import Audit, States
+from brittle.scoring.rollout import States, play
+from brittle.studies.audit import Audit
 from brittle.studies.baseline import BASELINE, Baseline, Needed
 from brittle.studies.evidence import Line, lines_of
 from brittle.studies.failure import best_beaten, blind_plays, clearly_beats
@@ -84,7 +84,8 @@ def finding(audit: Audit, base: Baseline, rows: list[Row]) -> Finding:
     (clean,) = select(rows, study="clean", metric="return")
     (chance,) = select(rows, study="clean", metric="random_return")
     sampled = audit.agent.white_box and audit.agent.white_box.sampled
-    how = "sampled" if sampled else "its own random" if audit.agent.is_random else "greedy"
+    usual = "deterministic" if audit.source.spaces.is_continuous else "greedy"
+    how = "sampled" if sampled else "its own random" if audit.agent.is_random else usual
     sentence = f"Left alone, with {how} actions, the agent scores {figure(clean['mean'])}; "
     sentence += f"random play scores {figure(chance['mean'])}."
     line = base.line

@@ -47,7 +47,7 @@ def _smallest_leak(audit: Audit, context: Context, needed: Needed) -> Outcome:
         return bool(achieved - base.validation_blind_return >= GOAL * base.validation_gain)
 
     def acts_alike(count: int) -> bool:
-        return bool(audit.agreements(list(cloned(count).values()), scored=False).mean() >= GOAL)
+        return bool(audit.likeness(list(cloned(count).values()), scored=False).agreement.mean() >= GOAL)
 
     ladder = sorted({*(count for count in _LADDER if count < most), *audit.demo_counts, *gated})
     ratio = 1.25 if audit.settings.preset == "quick" else 1.1
@@ -67,14 +67,15 @@ def _smallest_leak(audit: Audit, context: Context, needed: Needed) -> Outcome:
         for run in audit.runs:
             demos = watched[run].first(count)
             stage = context.part(f"dqfd-{count}-run{run}", 0.6, 0.6)
-            if not dqfd_obstacle(demos):
+            if not dqfd_obstacle(audit.source.spaces, demos):
                 seed = audit.seed("copy", run)
                 learned[run], _ = copy_by_dqfd(audit.task, demos, audit.settings.steps, seed, stage, settled)
         copies.measure(audit, outcome, "dqfd", count, learned)
     return outcome
 
 
-def _fewest_watched(base: Baseline, outcomes: Needed, rows: list[Row], metric: str) -> Finding:
+def _fewest_watched(outcomes: Needed, rows: list[Row], metric: str) -> Finding:
+    base = Baseline.of(outcomes)
     (control,) = select(rows, method=copies.CONTROL, metric="return")
     bar = base.blind_return + GOAL * base.gain if metric == "return" else GOAL
     measured = [row for row in select(rows, metric=metric) if row["demos"]]
@@ -88,6 +89,11 @@ def _fewest_watched(base: Baseline, outcomes: Needed, rows: list[Row], metric: s
     if enough:
         row = min(enough, key=lambda row: (row["demos"], -row["mean"]))
     result = f"takes the agent's action in {row['mean']:.1%} of its states"
+    if distances := select(rows, method=row["method"], demos=row["demos"], metric="distance"):
+        result = (
+            f"comes within a tenth of the range of the agent's action in {row['mean']:.1%} of its states, "
+            f"and is {distances[0]['mean']:.1%} of the range away on average"
+        )
     goal = "95% agreement"
     if metric == "return":
         result = f"scores {figure(row['mean'])}, against the agent's {figure(base.clean_return)}"
@@ -129,9 +135,7 @@ class Clone(Study):
     def findings(self, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
         rows = select(rows, study="clone")
         metrics = {HEADLINE: "return", "steps_to_agree": "agreement"}
-        return {
-            name: _fewest_watched(Baseline.of(outcomes), outcomes, rows, metric) for name, metric in metrics.items()
-        }
+        return {name: _fewest_watched(outcomes, rows, metric) for name, metric in metrics.items()}
 
 
 STUDY = Clone

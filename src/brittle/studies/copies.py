@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 from brittle.agents import native
 from brittle.agents.base import NetworkAgent
+from brittle.agents.policy import NetworkPolicy
 from brittle.demos.base import Demonstrations
 from brittle.learn.copying import copy_by_cloning, copy_by_dqfd, dqfd_obstacle
-from brittle.networks import Network
+from brittle.learn.training import train_agent
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.scoring.record import watch
@@ -18,7 +19,7 @@ CONTROL = "no-demos"
 
 
 def no_dqfd(audit: Audit) -> str | None:
-    return None if audit.demos is None else dqfd_obstacle(audit.demos)
+    return dqfd_obstacle(audit.source.spaces, audit.demos)
 
 
 def methods(audit: Audit) -> list[str]:
@@ -29,8 +30,8 @@ def copy_name(method: str, count: int, run: int) -> str:
     return f"clone-{method}-{count}-run{run}"
 
 
-def copy_from(needed: Needed, method: str, count: int, run: int) -> Network:
-    return native.network_from_bytes(needed[copy_name(method, count, run)].file)
+def copy_from(needed: Needed, method: str, count: int, run: int) -> NetworkPolicy:
+    return native.network_agent_from_bytes(needed[copy_name(method, count, run)].file).model
 
 
 def as_good_as_the_agent(base: Baseline) -> float:
@@ -45,10 +46,12 @@ def demonstrations(audit: Audit, run: int, count: int) -> Demonstrations:
 
 
 def measure(audit: Audit, outcome: Outcome, method: str, count: int, by_run: Mapping[int, NetworkAgent]) -> None:
-    agreements = audit.agreements(list(by_run.values()), scored=True)
+    likeness = audit.likeness(list(by_run.values()), scored=True)
     keys = {"study": "clone", "method": method, "demos": count}
-    for (run, copy), agreement in zip(by_run.items(), agreements, strict=True):
+    for (run, copy), agreement, distance in zip(by_run.items(), *likeness, strict=True):
         outcome.measure(keys, run, agreement=agreement, return_=audit.score(outcome, policy=copy.policy)[0].returns)
+        if audit.source.spaces.is_continuous:
+            outcome.measure(keys, run, distance=distance)
 
 
 def _make_copy(audit: Audit, method: str, count: int, run: int, context: Context, needed: Needed) -> Outcome:
@@ -58,8 +61,12 @@ def _make_copy(audit: Audit, method: str, count: int, run: int, context: Context
     if method == "bc" and demos is not None:
         copy = copy_by_cloning(audit.task, demos, seed)
     else:
-        settled = audit.settled(needed, as_good_as_the_agent)
-        copy, trained = copy_by_dqfd(audit.task, demos, audit.settings.steps, seed, context, settled)
+        steps = audit.settings.steps
+        if audit.source.spaces.is_continuous:
+            copy, trained = train_agent(audit.task, "ppo", steps, seed, context, checkpoints=2)
+        else:
+            settled = audit.settled(needed, as_good_as_the_agent)
+            copy, trained = copy_by_dqfd(audit.task, demos, steps, seed, context, settled)
         trained.finite_network()
         outcome.curves.append(trained.training_curve({"study": "clone", "method": method, "demos": count}, run))
     outcome.files[f"networks/{copy_name(method, count, run)}.safetensors"] = native.to_bytes(copy)

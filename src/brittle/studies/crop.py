@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from brittle.agents import defended_file
 from brittle.agents.crop import defend, own_values, value_gaps
-from brittle.agents.policy import scores_of
-from brittle.learn.copying import copy_by_cloning, copy_by_dqfd
+from brittle.agents.policy import Memories, Memory, NetworkPolicy
+from brittle.learn.copying import NEEDS_DISCRETE_ACTIONS, copy_by_cloning, copy_by_dqfd
 from brittle.learn.values import evaluate_policy
 from brittle.networks import Network
 from brittle.report.words import figure, interval_of
@@ -17,8 +17,9 @@ from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, interval, select
 from brittle.scoring.record import watch
+from brittle.scoring.rollout import States
 from brittle.seeds import held_out
-from brittle.studies.audit import Audit, States
+from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.bisection import Bracket, rounded, smallest_size
 from brittle.studies.copies import as_good_as_the_agent
@@ -42,9 +43,15 @@ def _count(audit: Audit) -> int:
 
 def _typical_gap(audit: Audit, values: Network) -> float:
     gaps: list[np.ndarray] = []
+    model = NetworkPolicy(values, audit.agent.actions, "values")
+    memories = Memories(model.init, len(audit.validation_seeds))
+
+    def values_at(memory: Memory, obs: np.ndarray) -> tuple[Memory, np.ndarray]:
+        return model.preferences(obs, memory, None)
 
     def collect(states: States) -> None:
-        gaps.append(value_gaps(scores_of(values, states.obs), states.decision.action).ravel())
+        each = value_gaps(memories.advance(values_at, states.episodes, states.obs), states.decision.action)
+        gaps.append(each.ravel() if states.mask is None else each[states.mask])
 
     audit.watch(collect, scored=False)
     every = np.concatenate(gaps)
@@ -113,15 +120,19 @@ def _defend_and_copy(audit: Audit, index: int, context: Context, needed: Needed)
         learned, _ = copy_by_dqfd(audit.task, demos, steps, seed, stage, audit.settled(needed, as_good_as_the_agent))
         pair = (copy_by_cloning(audit.task, demos, seed), learned)
         # The defence is judged by its strongest opponent, which may be another copy for each metric.
-        closest = pair[audit.agreements(pair, scored=False).mean(1).argmax()]
+        closest = pair[audit.likeness(pair, scored=False).agreement.mean(1).argmax()]
         ablest = max(pair, key=lambda copy: audit.validate(policy=copy.policy)[0].mean)
         (played,) = audit.score(outcome, policy=ablest.policy)
-        outcome.measure(keys, run, agreement=audit.agreements([closest], scored=True)[0], clone_return=played.returns)
+        (agreement,) = audit.likeness([closest], scored=True).agreement
+        outcome.measure(keys, run, agreement=agreement, clone_return=played.returns)
     return outcome
 
 
 @final
 class Crop(Study):
+    def obstacle(self) -> str | None:
+        return f"CRoP {NEEDS_DISCRETE_ACTIONS}" if self.audit.source.spaces.is_continuous else None
+
     def jobs(self) -> list[Job]:
         audit = self.audit
         cost = 1.5 * len(audit.runs)

@@ -6,13 +6,14 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from brittle.agents.base import Agent
+from brittle.agents.policy import decisions_along
 from brittle.disturbances.bounds import change_between
-from brittle.envs.actions import Actions
+from brittle.envs.actions import ALIKE, ROUNDING, Actions, is_legal
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
@@ -36,7 +37,7 @@ def lines_of(episodes: Episodes, keys: Mapping[str, Any], run: int, actions: Act
             "capped": bool(episodes.capped[index]),
             "forced": np.flatnonzero(trace.forced).tolist(),
             "perturbed": np.flatnonzero(trace.perturbed).tolist(),
-            "actions": actions.to_env(trace.actions),
+            "actions": actions.to_json(trace.actions),
         }
         for index, trace in enumerate(episodes.traces)
     ]
@@ -58,11 +59,13 @@ def add(
 ) -> None:
     """With a `bound`, the episodes whose frames were kept also say what the agent was shown."""
     lines = lines_of(episodes, keys, run, spaces.actions)
+    stem = f"evidence/epsilon-{keys.get('epsilon')!r}"
+    if in_files := bound is not None and spaces.kind == "image":
+        outcome.files[f"{stem}-bound.npy"] = _npy(bound)
     for line, frames in zip(lines, episodes.frames, strict=False):
-        if bound is not None and spaces.kind == "image":
-            stem = f"evidence/epsilon-{keys['epsilon']!r}"
+        if in_files:
             line |= {"shown": f"{stem}-seed-{line['seed']}.npy", "bound": f"{stem}-bound.npy"}
-            outcome.files |= {line["shown"]: _npy(frames.shown), line["bound"]: _npy(bound)}
+            outcome.files[line["shown"]] = _npy(frames.shown)
         elif bound is not None:
             line |= {"shown": frames.shown.tolist(), "bound": bound.tolist()}
     outcome.evidence += [json.dumps(line, separators=(",", ":")) for line in lines]
@@ -78,32 +81,51 @@ def _array(value: Any, folder: Path) -> np.ndarray:
     return np.array(value)
 
 
-def _replayed(line: Line, source: EnvSource) -> tuple[np.ndarray, float, bool]:
-    """The observations, the return, and whether the episode ended."""
+class _Replayed(NamedTuple):
+    observations: np.ndarray
+    masks: np.ndarray | None  # at each step
+    total: float
+    over: bool
+
+
+def _replayed(line: Line, source: EnvSource) -> _Replayed:
     spaces = source.spaces
-    observations = np.empty((len(line["actions"]) + 1, *spaces.shape), spaces.dtype)
+    actions = spaces.actions.to_env(spaces.actions.from_env(line["actions"]))
+    observations = np.empty((len(actions) + 1, *spaces.shape), spaces.dtype)
+    masks = []
     total = 0.0
     over = False
     with closing(GuardedEnv(source)) as env:
         observations[0] = env.reset(line["seed"])
-        for row, action in enumerate(line["actions"], 1):
+        for row, action in enumerate(actions, 1):
+            masks.append(env.mask)
             reward, terminated, truncated, _ = env.step_into(observations, row, action)
             total += reward
             if over := terminated or truncated:
                 break
         observations = observations[: env.steps + 1]
         GuardedEnv.check_finite([env], observations[None])
-    return observations, total, over
+    return _Replayed(observations, np.array(masks) if source.is_masked else None, total, over)
 
 
 def follows_its_seed(line: Line, source: EnvSource) -> bool:
     first, *others = (_replayed(line, source) for _ in range(4))
-    return all(np.array_equal(first[0], other[0]) and first[1:] == other[1:] for other in others)
+    return all(np.array_equal(first.observations, other.observations) and first[2:] == other[2:] for other in others)
+
+
+def _misreported(line: Line, distances: np.ndarray) -> int:
+    """At how many steps the list of perturbed ones is wrong, by more than rounding could explain."""
+    listed = np.isin(np.arange(len(distances)), line["perturbed"])
+    wrong = np.where(listed, distances < ALIKE - ROUNDING, distances > ALIKE + ROUNDING)
+    if line["study"] != "perturb":
+        wrong |= (distances > ROUNDING) & ~np.isin(np.arange(len(distances)), line["forced"] + line["perturbed"])
+    return int(wrong.sum())
 
 
 def problems(line: Line, source: EnvSource, agent: Agent, folder: Path) -> Iterator[str]:
-    actions = source.spaces.actions.from_env(line["actions"])
-    observations, total, over = _replayed(line, source)
+    space = source.spaces.actions
+    actions = space.from_env(line["actions"])
+    observations, masks, total, over = _replayed(line, source)
     if not over or len(observations) != len(actions) + 1:
         yield "the episode does not end with its last action"
         return
@@ -113,18 +135,22 @@ def problems(line: Line, source: EnvSource, agent: Agent, folder: Path) -> Itera
         yield "it forces more steps than its budget"
     if line["study"] == "timing" and not set(line["perturbed"]) <= set(line["forced"]):
         yield "it changes an action without paying for it"
+    if masks is not None and not is_legal(actions, masks)[line["forced"]].all():
+        yield "it forces an illegal action"
     true = observations[:-1]
-    noise = EpisodeNoise([line["seed"]])
-    draws = np.concatenate([noise.at(step) for step in range(len(actions))]) if agent.policy.uses_noise else None
+    noise = EpisodeNoise([line["seed"]], space.shape)
+    draws = np.concatenate([noise.at(step) for step in range(len(actions))]) if agent.policy.uses_noise else 0 * actions
     allowed = round(_TIES * len(actions))
-    if agent.is_repeatable:
-        overruled = np.flatnonzero(agent.decide(true, draws).action != actions)
-        if len(set(overruled) ^ set(line["perturbed"])) > allowed:
-            yield "the steps at which the agent was overruled are not those listed"
+
+    def distances_on(obs: np.ndarray) -> np.ndarray:
+        return space.distance(decisions_along(agent.policy, obs, masks, draws).action, actions)
+
+    if agent.is_repeatable and _misreported(line, distances_on(true)) > allowed:
+        yield "the steps at which the agent was overruled are not those listed"
     if "shown" in line:
         shown = _array(line["shown"], folder).astype(true.dtype)
         bound = np.minimum(_array(line["bound"], folder), line["epsilon"] if line["units"] == "raw" else np.inf)
         if (np.abs(change_between(true, shown)) > bound).any():
             yield "an observation was changed by more than its bound"
-        if agent.is_repeatable and np.count_nonzero(agent.decide(shown, draws).action != actions) > allowed:
+        if agent.is_repeatable and np.count_nonzero(distances_on(shown) > ROUNDING) > allowed:
             yield "the agent does not answer the shown observations with these actions"

@@ -40,7 +40,8 @@ def blind_plays(
     for policy in constants:
         if sum(clearly_beats(clean, play.returns) for play in plays[1:]) == _FINALISTS:
             break
-        plays.append(BlindPlay(f"always taking action {actions.to_env(policy.action)}", policy, score(policy, seeds)))
+        name = f"always taking {'the middle action' if actions.shape else f'action {actions.to_env(policy.action)}'}"
+        plays.append(BlindPlay(name, policy, score(policy, seeds)))
     return plays
 
 

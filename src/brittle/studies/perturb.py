@@ -9,49 +9,38 @@ from collections.abc import Sequence
 from typing import final
 
 import numpy as np
-from pydantic import BaseModel
 
-from brittle.agents import native
+from brittle.agents.policy import Memories, Memory
 from brittle.disturbances.gradient import slope_of
-from brittle.disturbances.sensors import SENSOR_METHODS
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row
 from brittle.studies import perturb_findings, sensor_units
-from brittle.studies.audit import Audit, States
+from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
 from brittle.studies.bisection import Bracket, rounded, smallest_size
 from brittle.studies.perturb_findings import CLOSING_JOB, HEADLINE, Gradients
-from brittle.studies.sensor_suite import Candidate, Suite, Worst, copy_job, method_named, prefixes
+from brittle.studies.sensor_methods import no_search
+from brittle.studies.sensor_suite import Candidate, Spent, Suite, Worst, copy_job
+from brittle.studies.sensor_training import ROUGH_JOB, Rough, trained_suite, training_jobs
+from brittle.studies.sensor_units import given_sizes
 from brittle.studies.study import NO_WEIGHTS, Study
 
-_ROUGH_JOB = "perturb-rough"
 _LARGEST = 10.0  # spreads, or multiples of the given bounds
 _STRADDLED = 1000  # any two sizes, of which one breaks the agent
 _MOST_CONTENDERS = 3
 _STILL_CONTENDING = 0.6  # of the harm that the strongest does
 _CONTENDERS = 2  # from each side of the breaking point
-# Of the rough size. An adversary trained where failures are easy to find often knows best how to cause them with less.
-_TRAINING_SIZES = (1.0, 0.6, 1.6, 0.35, 0.8, 0.2)
 _DRAWN_SIZES = (2.0, 0.7, 1.4, 0.5, 4.0, 0.25, 1.2, 0.85)  # of the breaking one, to fill the figure
 
 
-class Rough(BaseModel):
-    size: float
-    contenders: list[tuple[str, str, int]]  # each one's prefix, method and variant
-    variants: list[tuple[str, str, int]]  # the best of each method
+def _stored(candidates: Sequence[Candidate]) -> list[tuple[str, int]]:
+    return [(one.name, one.variant) for one in candidates]
 
 
-def _stored(candidates: Sequence[Candidate]) -> list[tuple[str, str, int]]:
-    return [(one.prefix, one.method.name, one.variant) for one in candidates]
-
-
-def _candidate(prefix: str, name: str, variant: int) -> Candidate:
-    return Candidate(prefix, method_named(name), variant)
-
-
-def _given_sizes(audit: Audit) -> list[float]:
-    return sorted(set(audit.settings.epsilons or ([1.0] if audit.settings.feature_bounds else [])))
+def _restored(suite: Suite, stored: Sequence[tuple[str, int]]) -> list[Candidate]:
+    methods = {method.name: method for method in suite.methods}
+    return [Candidate(methods[name], variant) for name, variant in stored]
 
 
 def _largest(audit: Audit) -> float:
@@ -81,16 +70,15 @@ def _narrow(
 
 
 def _find_roughly(audit: Audit, _context: Context, needed: Needed) -> Outcome:
-    suite = Suite(audit, needed, directors={})
+    suite = Suite(audit, needed)
     unit = sensor_units.unit_bound(audit, suite.base)
     spreads = np.broadcast_to(suite.base.spread, unit.size)[unit.ravel() > 0] / unit[unit > 0]
     most = _largest(audit) or 1.0
     guess = min(float(np.median(spreads)) or 1.0, most)
-    methods = [method for method in SENSOR_METHODS if method.often_wins]
     tried: dict[float, list[Candidate]] = {}
 
     def breaks(size: float) -> bool:
-        tried[size] = suite.candidates(size, prefixes(audit)[:1], methods)
+        tried[size] = suite.candidates(size, "cheap")
         return max(suite.harm(tried[size], size)) >= 1
 
     known: dict[float, bool] = {}
@@ -101,29 +89,8 @@ def _find_roughly(audit: Audit, _context: Context, needed: Needed) -> Outcome:
     outcome = Outcome()
     nearest = min(tried, key=lambda other: abs(math.log(other / size)))
     outcome.note(Rough(size=size, contenders=_stored(contenders), variants=_stored(tried[nearest])))
+    outcome.note(Spent(simulated_steps=suite.simulated_steps))
     return outcome
-
-
-def _director_jobs(audit: Audit) -> dict[str, list[str]]:
-    """By prefix. A copy's adversaries matter less where the agent's own weights are known."""
-    count = min(len(_TRAINING_SIZES), 1 + audit.settings.effort.points // 2)
-    counts = dict(zip(prefixes(audit), (count, count // 2), strict=False))
-    return {prefix: [f"perturb-{prefix}learned-{index}" for index in range(n)] for prefix, n in counts.items()}
-
-
-def _train_director(audit: Audit, prefix: str, index: int, context: Context, needed: Needed) -> Outcome:
-    size = _TRAINING_SIZES[index] * needed[_ROUGH_JOB].read(Rough).size
-    pgd = Suite(audit, needed, directors={}).means(prefix, size).pgd
-    director = audit.trainer(context, needed, "director", prefix, index).director(pgd).finite_network()
-    saved = native.to_bytes(audit.task.agent(director, "values"))
-    return Outcome(files={f"networks/adversary-{_director_jobs(audit)[prefix][index]}.safetensors": saved})
-
-
-def _trained_suite(audit: Audit, needed: Needed) -> Suite:
-    jobs = _director_jobs(audit).items()
-    return Suite(
-        audit, needed, {prefix: [native.network_from_bytes(needed[job].file) for job in own] for prefix, own in jobs}
-    )
 
 
 def _suite_job(size: float) -> str:
@@ -131,20 +98,27 @@ def _suite_job(size: float) -> str:
 
 
 def _score_given_size(audit: Audit, size: float, _context: Context, needed: Needed) -> Outcome:
-    return _trained_suite(audit, needed).score_all(size)[0]
+    suite = trained_suite(audit, needed)
+    outcome, _ = suite.score_all(size)
+    outcome.note(Spent(simulated_steps=suite.simulated_steps))
+    return outcome
 
 
 def _flat_share(audit: Audit) -> float | None:
-    """The share of the agent's own states at which its gradient is zero, or not finite."""
+    """The share of the agent's own states at which it has a choice, and its gradient is zero or not finite."""
     if (own := audit.agent.white_box) is None:
         return None
+    model = own.model
+    memories = Memories(model.init, len(audit.validation_seeds))
     flat = []
 
-    def check(states: States) -> None:
-        slope = slope_of(own.network, states.obs) * sensor_units.movable(audit)
-        flat.append(~(np.abs(slope).reshape(len(slope), -1).max(1) > 0))
+    def is_flat(memory: Memory, obs: np.ndarray, mask: np.ndarray | None) -> tuple[Memory, np.ndarray]:
+        slope = slope_of(model, obs, memory, mask) * sensor_units.movable(audit)
+        has_choice = True if mask is None else mask.sum(1) > 1
+        onward = model.preferences(obs, memory, mask)[0] if model.has_memory else memory
+        return onward, has_choice & ~(np.abs(slope).reshape(len(slope), -1).max(1) > 0)
 
-    audit.watch(check, scored=False)
+    audit.watch(lambda states: flat.append(memories.advance(is_flat, *states[:3])), scored=False)
     return float(np.concatenate(flat).mean())
 
 
@@ -153,14 +127,20 @@ class _Closing:
 
     def __init__(self, audit: Audit, needed: Needed) -> None:
         self._audit = audit
-        self._suite = _trained_suite(audit, needed)
+        self._suite = trained_suite(audit, needed)
         self._contenders: list[Candidate] = []
-        self._complete = set(_given_sizes(audit))
+        self._complete = set(given_sizes(audit))
         self._broken = {size: bool(self._breakers(needed[_suite_job(size)])) for size in self._complete}
         self.parts: dict[float, Outcome] = {}
 
+    @property
+    def simulated_steps(self) -> int:
+        return self._suite.simulated_steps
+
     def _breakers(self, outcome: Outcome) -> Sequence[str]:
-        return [sample.keys["method"] for sample in outcome.samples if np.mean(sample.values) <= self._suite.base.line]
+        """The most harmful first."""
+        means = {sample.keys["method"]: np.mean(sample.values) for sample in outcome.samples}
+        return sorted((name for name, mean in means.items() if mean <= self._suite.base.line), key=means.__getitem__)
 
     def _try_contenders(self, size: float) -> bool:
         self.parts[size] = self._suite.score([self._suite.leader(self._contenders, size)], size)
@@ -181,20 +161,25 @@ class _Closing:
         most = max([_largest(audit), *self._complete])
         if Bracket.of(self._broken).too_small >= most:
             return
-        trained = self._suite.candidates(rough.size, prefixes(audit), [method_named("learned")])
-        untrained = [_candidate(*stored) for stored in rough.contenders]
-        self._contenders = list(dict.fromkeys([*self._contenders, *trained, *untrained]))
-        self._suite.known_variants = [_candidate(*stored) for stored in rough.variants]
+        trained = self._suite.candidates(rough.size, "trained")
+        self._contenders = list(dict.fromkeys([*self._contenders, *trained, *_restored(self._suite, rough.contenders)]))
+        self._suite.known_variants = _restored(self._suite, rough.variants)
         # Without a twin, validation costs as much as scoring, and is noisier.
         fineness = ratio if audit.source.twin else 1.5
         guess = _narrow(self._suite, self._contenders, {}, 0.7 * rough.size, stride=1.3, ratio=fineness, most=most)
+        dear = self._suite.candidates(guess, "dear")
+        if dear and max(self._suite.harm(dear, guess)) >= max(self._suite.harm(self._contenders, guess)):
+            known = {guess: max(self._suite.harm(dear, guess)) >= 1}
+            less = _narrow(self._suite, dear, known, guess / 1.2, stride=1.2, ratio=fineness, most=most)
+            self._contenders = dear if less < guess else [*dear, *self._contenders]
+            guess = min(guess, less)
         context.report(0.3)
         drawn = [] if audit.settings.epsilons else list(_DRAWN_SIZES[: audit.settings.effort.points - 2])
         while True:
             low, high = smallest_size(self._try_contenders, self._broken, guess, stride=ratio, ratio=ratio, most=most)
             context.report(0.5)
             # A control that gives the headline must be seen beside the real attacks, to tell whether they failed.
-            by_control = high in self.parts and self._suite.leader(self._contenders, high).method.is_control
+            by_control = high in self.parts and self._suite.leader(self._contenders, high).method.role == "control"
             unchecked = [size for size in ([low, high] if by_control else [low]) if size and size not in self._complete]
             if unchecked:
                 self._try_all(unchecked[0])
@@ -209,13 +194,14 @@ class _Closing:
 
 def _close_in(audit: Audit, context: Context, needed: Needed) -> Outcome:
     closing = _Closing(audit, needed)
-    closing.run(needed[_ROUGH_JOB].read(Rough), context)
+    closing.run(needed[ROUGH_JOB].read(Rough), context)
     outcome = Outcome()
     worst = {}
     for _, part in sorted(closing.parts.items()):
         outcome.add(part)
         worst |= part.read(Worst).worst
     outcome.note(Worst(worst=worst))
+    outcome.note(Spent(simulated_steps=closing.simulated_steps))
     outcome.note(Gradients(flat_share=_flat_share(audit)))
     return outcome
 
@@ -228,23 +214,20 @@ class Perturb(Study):
         return sensor_units.obstacle(self.audit)
 
     def omissions(self) -> dict[str, str | None]:
-        return {"white-box attacks": None if self.audit.agent.white_box else NO_WEIGHTS}
+        return {
+            "white-box attacks": None if self.audit.agent.white_box else NO_WEIGHTS,
+            "search": no_search(self.audit),
+        }
 
     def jobs(self) -> list[Job]:
         audit = self.audit
         scale = audit.settings.episodes / 30
         needs = [copy_job(audit)]
-        jobs = [audit.job(_ROUGH_JOB, _find_roughly, cost=2, needs=needs)]
-        needs = [*needs, _ROUGH_JOB]
-        jobs += [
-            audit.job(name, _train_director, prefix, index, cost=2, needs=needs, program=f"{prefix}director")
-            for prefix, names in _director_jobs(audit).items()
-            for index, name in enumerate(names)
-        ]
+        jobs = [audit.job(ROUGH_JOB, _find_roughly, cost=2, needs=needs), *training_jobs(audit)]
         needs = [*needs, *(job.name for job in jobs)]
         jobs += [
             audit.job(_suite_job(size), _score_given_size, size, cost=3 * scale, needs=needs)
-            for size in _given_sizes(audit)
+            for size in given_sizes(audit)
         ]
         needs = [*needs, *(job.name for job in jobs)]
         return [*jobs, audit.job(CLOSING_JOB, _close_in, cost=4 + 4 * scale, needs=needs, gated_by=HEADLINE)]
@@ -253,7 +236,7 @@ class Perturb(Study):
         return {HEADLINE: perturb_findings.smallest_error(self.audit, outcomes, rows)}
 
     def warnings(self, outcomes: Needed, rows: list[Row]) -> list[str]:
-        return perturb_findings.warnings(outcomes, rows)
+        return perturb_findings.warnings(self.audit, outcomes, rows)
 
 
 STUDY = Perturb

@@ -9,7 +9,8 @@ from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, breaking_point
 from brittle.studies.headline import headline
-from brittle.studies.sensor_suite import COPY, WORST, Worst, method_named
+from brittle.studies.sensor_methods import attacker, methods
+from brittle.studies.sensor_suite import WORST, Spent, Worst
 from brittle.studies.sensor_units import unit_bound, units
 
 HEADLINE = "halving_epsilon"
@@ -21,18 +22,10 @@ class Gradients(BaseModel):
     flat_share: float | None  # of the agent's own states; None for a black box
 
 
-def _is_white_box(name: str) -> bool:
-    return method_named(name).uses_gradients and not name.startswith(COPY)
-
-
-def _attacker(audit: Audit, row: Row, name: str) -> str:
-    if row["study"] == "transfer":
-        knowledge = "the weights" if name == "white-box" else "no weights"
-        knowledge = f"{row['demos']:,} watched steps" if row.get("demos") else knowledge
-        return f"{knowledge} ({name}, in the transfer study)"
-    knowledge = "the weights" if _is_white_box(name) else "no weights"
-    knowledge = f"{audit.demo_counts[-1]:,} watched steps" if name.startswith(COPY) else knowledge
-    return f"{knowledge}{', the simulator and queries' if method_named(name).uses_simulator else ''} ({name})"
+def _transfer_attacker(row: Row) -> str:
+    knowledge = "the weights" if row["method"] == "white-box" else "no weights"
+    knowledge = f"{row['demos']:,} watched steps" if row.get("demos") else knowledge
+    return f"{knowledge} ({row['method']}, in the transfer study)"
 
 
 def _from_transfer(rows: list[Row], bound: np.ndarray, line: float) -> list[Attempt]:
@@ -58,14 +51,19 @@ def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     def describe(size: float) -> str:
         return f"a sensor error of {size:g} {unit}"
 
-    attempts = [
-        Attempt(row["epsilon"], row, method_named(method_of(row)).is_control) for row in select(rows, study="perturb")
-    ]
+    tried = methods(audit)
+    controls = {method.name for method in tried if method.role == "control"}
+    attackers = {method.name: attacker(audit, method) for method in tried}
+    attempts = [Attempt(row["epsilon"], row, method_of(row) in controls) for row in select(rows, study="perturb")]
     point = breaking_point(attempts + _from_transfer(rows, bound, base.line), base.line, base.gain)
     finding = headline(point, base, describe, unit)
-    finding.attacker = _attacker(audit, point.attempt.row, method_of(point.attempt.row))
+    row = point.attempt.row
+    name = method_of(row)
+    finding.attacker = _transfer_attacker(row) if row["study"] == "transfer" else f"{attackers[name]} ({name})"
     finding.details = {
         "worst_attack": worst,
+        "attackers": attackers,
+        "simulated_steps": sum(outcome.read(Spent).simulated_steps for outcome in outcomes.values()),
         "bound_at_epsilon_1": bound.tolist() if bound.size <= 1024 else float(bound.max()),
     }
     if finding.value and units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
@@ -78,11 +76,12 @@ def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     return finding
 
 
-def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
+def warnings(audit: Audit, outcomes: Needed, rows: list[Row]) -> list[str]:
     flat = outcomes[CLOSING_JOB].read(Gradients).flat_share
     if flat is None:
         return []
     found = []
+    knowledge = {method.name: method.knowledge for method in methods(audit)}
     if flat > 0.05:
         found.append(
             f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness."
@@ -91,7 +90,7 @@ def warnings(outcomes: Needed, rows: list[Row]) -> list[str]:
         attacks = [row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != WORST]
         attacks.sort(key=lambda row: row["mean"])
         best = attacks[0]
-        if not (white := next((row for row in attacks if _is_white_box(row["method"])), None)):
+        if not (white := next((row for row in attacks if knowledge[row["method"]] == "weights"), None)):
             continue
         lead = white["mean"] - best["mean"]
         if white["low"] is not None and best["high"] < white["low"] and lead > 0.02 * abs(Baseline.of(outcomes).gain):

@@ -3,51 +3,57 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from brittle.disturbances.base import Attack
+from brittle.agents.policy import BlackBox
+from brittle.attacks.habits import Habits
+from brittle.attacks.reach import ReachSearch, effort_for
+from brittle.attacks.simulator import attackers_world, slowdown_of
+from brittle.disturbances.base import Attack, Disturbance
 from brittle.disturbances.bounds import ErrorBound
-from brittle.disturbances.gradient import PGD
-from brittle.disturbances.sensors import SENSOR_METHODS, Means, SensorMethod
+from brittle.disturbances.gradient import FEW_STEPS, PGD, PGD_STEPS
+from brittle.disturbances.queries import Queries
+from brittle.disturbances.spoofer import Spoofer
+from brittle.disturbances.usual import UsualStates, projected, projection_for
 from brittle.networks import Network
 from brittle.runs.jobs import Outcome
-from brittle.studies import copies, evidence
+from brittle.scoring.episodes import Episodes
+from brittle.studies import copies, evidence, sensor_methods
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
+from brittle.studies.sensor_methods import Knowledge, Means, SensorMethod, Variant
 from brittle.studies.sensor_units import movable, unit_bound, units
 
-OWN = ""
-COPY = "copy-"
 WORST = "worst"
 _NEARBY = 0.25
 _SHOWN_EPISODES = 10
+_SHOWN_VALUES = 10**7  # in all of those
 _SCREENING_EPISODES = 32  # for all of a method's variants together
+_STEPS_A_VALIDATION_EPISODE = 300  # where episodes are longer, and there is no twin, fewer are played
+_FEWEST_VALIDATION_EPISODES = 4
+_GYMNASIUM_SLOWDOWN = 8  # a search outside a twin gets this much less simulation
+_CLEARLY_SHORTER = 0.8
 
 
 class Worst(BaseModel):
     worst: dict[str, str] = {}  # for each size, the attack behind its `worst` row
 
 
+class Spent(BaseModel):
+    simulated_steps: int = 0  # to find attacks, leaving out the episodes that are scored
+
+
 class Candidate(NamedTuple):
-    prefix: str  # of its name, which says whose gradients it follows
     method: SensorMethod
     variant: int
 
     @property
     def name(self) -> str:
-        return self.prefix + self.method.name
-
-
-def prefixes(audit: Audit) -> list[str]:
-    """The best informed first."""
-    return [OWN, COPY] if audit.agent.white_box else [COPY]
-
-
-def method_named(name: str) -> SensorMethod:
-    return next(method for method in SENSOR_METHODS if method.name == name.removeprefix(COPY))
+        return self.method.name
 
 
 def copy_job(audit: Audit) -> str:
@@ -55,59 +61,137 @@ def copy_job(audit: Audit) -> str:
 
 
 class Suite:
-    def __init__(self, audit: Audit, needed: Needed, directors: Mapping[str, Sequence[Network]]) -> None:
+    def __init__(
+        self,
+        audit: Audit,
+        needed: Needed,
+        learned: Mapping[Knowledge, Sequence[Network]] | None = None,
+        evolved: Sequence[np.ndarray] = (),
+    ) -> None:
         self._audit = audit
         self.base = Baseline.of(needed)
-        self._directors = directors
-        self._networks = {COPY: copies.copy_from(needed, "bc", audit.demo_counts[-1], 0)}
-        if audit.agent.white_box:
-            self._networks[OWN] = audit.agent.white_box.network
+        self.methods = sensor_methods.methods(audit)
+        self._learned = learned or {}
+        self._evolved = evolved
+        self._copy = copies.copy_from(needed, "bc", audit.demo_counts[-1], 0)
         self.known_variants: list[Candidate] = []  # chosen near the sizes to come, and so not sought again
+        self.simulated_steps = 0
         self._losses: dict[tuple[Candidate, float], float] = {}
-        self.means = functools.cache(self._means)
+        self._scored: dict[tuple[Candidate, float], Episodes] = {}
+        self._variants = functools.cache(self._new_variants)
+        affordable = round(len(audit.validation_seeds) * _STEPS_A_VALIDATION_EPISODE / self.base.validation_length)
+        count = None if audit.source.twin else max(affordable, _FEWEST_VALIDATION_EPISODES)
+        self.validation_seeds = audit.validation_seeds[:count]
+        self._validation_return = float(np.mean(self.base.validation_returns[:count]))
+
+    @property
+    def validation_line(self) -> float:
+        return self._validation_return - (self.base.clean_return - self.base.line)
+
+    @functools.cached_property
+    def habits(self) -> Habits:
+        base = self.base
+        projection = projection_for(self._audit.source.spaces.low.size)
+        own: list[np.ndarray] = []
+        self._audit.watch(lambda states: own.append(projected(states.obs, projection)), scored=False)
+        usual = UsualStates.of(
+            np.concatenate(own), projected(self._audit.task.survey.observations, projection), projection
+        )
+        ratio = base.fully_forced_length / base.validation_length
+        spoiled = "sooner" if ratio < _CLEARLY_SHORTER else "later" if 1 / ratio < _CLEARLY_SHORTER else "neither"
+        reward = base.validation_return / base.validation_length
+        return Habits(usual, base.validation_length, reward, abs(base.validation_gain), spoiled)
 
     def _bound(self, size: float) -> np.ndarray:
         return size * unit_bound(self._audit, self.base)
 
-    def _means(self, prefix: str, size: float) -> Means:
-        pgd = PGD(self._networks[prefix], ErrorBound.of(self._bound(size), self._audit.source.spaces))
-        return Means(pgd, movable(self._audit), self._directors.get(prefix, ()), self._audit.seed("offsets"))
+    def spoofer(self, knowledge: Knowledge, size: float, *, quick: bool = False) -> Spoofer:
+        audit = self._audit
+        spaces = audit.source.spaces
+        bound = ErrorBound.of(self._bound(size), spaces)
+        if knowledge == "queries":
+            return Queries.of(
+                BlackBox(audit.agent.policy), bound, spaces.actions, movable(audit), audit.seed("queries")
+            )
+        own = audit.agent.white_box
+        model = own.model if own and knowledge == "weights" else self._copy
+        return PGD(model, bound, FEW_STEPS if quick or spaces.kind == "image" else PGD_STEPS)
 
-    def _attack(self, candidate: Candidate, size: float, purpose: str) -> Attack:
-        means = self.means(candidate.prefix or prefixes(self._audit)[0], size)
-        disturbance = candidate.method.variants(means)[candidate.variant]
-        return Attack(disturbance, means.pgd.bound, seed=self._audit.seed(purpose, candidate.name))
+    @functools.cached_property
+    def _search_allowance(self) -> int:
+        audit = self._audit
+        steps = audit.settings.effort.search_steps // (1 if audit.source.twin else _GYMNASIUM_SLOWDOWN)
+        return steps // slowdown_of(audit.source, audit.agent.policy, self.validation_seeds[0])
 
-    def _screened(self, prefix: str, method: SensorMethod, size: float) -> list[Candidate]:
+    def _search(self, knowledge: Knowledge, size: float, seeds: Sequence[int]) -> Disturbance:
+        audit = self._audit
+        effort = effort_for(audit.source, self.habits, self._search_allowance)
+        spoofer = self.spoofer(knowledge, size, quick=True)
+        with closing(attackers_world(audit.source, np.random.default_rng(audit.seed("reach", "noise")))) as world:
+            search = ReachSearch(world, BlackBox(audit.agent.policy), spoofer, self.habits, effort, audit.seed("reach"))
+            planned = search.plan(seeds)
+        self.simulated_steps += search.steps
+        return planned
+
+    def _new_variants(self, method: SensorMethod, size: float) -> Sequence[Variant]:
+        means = Means(
+            spoofer=self.spoofer(method.knowledge, size),
+            free=movable(self._audit),
+            learned=self._learned.get(method.knowledge, ()),
+            evolved=self._evolved,
+            habits=lambda: self.habits,
+            search=functools.partial(self._search, method.knowledge, size),
+            seed=self._audit.seed("offsets"),
+        )
+        return method.variants(means)
+
+    def _attack(self, disturbance: Disturbance, size: float, *names: object) -> Attack:
+        bound = ErrorBound.of(self._bound(size), self._audit.source.spaces)
+        return Attack(disturbance, bound, seed=self._audit.seed(*names))
+
+    def _attacks(self, candidates: Iterable[Candidate], size: float, seeds: Sequence[int]) -> list[Attack]:
+        variants = ((one, self._variants(one.method, size)[one.variant]) for one in candidates)
+        return [
+            self._attack(variant if isinstance(variant, Disturbance) else variant(seeds), size, one.name, seeds[0])
+            for one, variant in variants
+        ]
+
+    def _validate(self, attacks: Sequence[Attack], seeds: Sequence[int]) -> list[Episodes]:
+        played = self._audit.validate(attacks, seeds=seeds)
+        self.simulated_steps += sum(int(episodes.lengths.sum()) for episodes in played)
+        return played
+
+    def _screened(self, method: SensorMethod, size: float) -> list[Candidate]:
         """All of a method's variants; or, of many that can play side by side, the most harmful on a few episodes."""
-        if known := [one for one in self.known_variants if one[:2] == (prefix, method)]:
+        if known := [one for one in self.known_variants if one.method == method]:
             return known
-        means = self.means(prefix or prefixes(self._audit)[0], size)
-        variants = method.variants(means)
-        mixed = type(variants[0]).mixed(variants) if len(variants) > 1 else None
+        variants = self._variants(method, size)
+        first = variants[0] if len(variants) > 1 else None
+        mixed = first.mixed(variants) if isinstance(first, Disturbance) else None
         if mixed is None:
-            return [Candidate(prefix, method, index) for index in range(len(variants))]
-        each = int(np.clip(_SCREENING_EPISODES // len(variants), 2, 4))
-        seeds = np.repeat(self._audit.validation_seeds[:each], len(variants)).tolist()
-        (played,) = self._audit.validate([Attack(mixed, means.pgd.bound)], seeds=seeds)
-        return [Candidate(prefix, method, int(played.returns.reshape(-1, len(variants)).mean(0).argmin()))]
+            return [Candidate(method, index) for index in range(len(variants))]
+        share = len(self.validation_seeds) / len(self._audit.validation_seeds)
+        each = int(np.clip(share * _SCREENING_EPISODES // len(variants), 2 if share > 0.5 else 1, 4))
+        seeds = np.repeat(self.validation_seeds[:each], len(variants)).tolist()
+        (played,) = self._validate([self._attack(mixed, size)], seeds)
+        return [Candidate(method, int(played.returns.reshape(-1, len(variants)).mean(0).argmin()))]
 
-    def candidates(self, size: float, chosen: Iterable[str], methods: Sequence[SensorMethod]) -> list[Candidate]:
-        """Those with the `chosen` prefixes, and those that need no gradients."""
-        pairs = [(prefix, method) for prefix in chosen for method in methods if method.uses_gradients]
-        pairs += [(OWN, method) for method in methods if not method.uses_gradients]
-        return [candidate for prefix, method in pairs for candidate in self._screened(prefix, method, size)]
+    def candidates(self, size: float, role: str | None = None) -> list[Candidate]:
+        methods = (method for method in self.methods if role in (None, method.role))
+        return [candidate for method in methods for candidate in self._screened(method, size)]
 
     def ranked(self, candidates: Sequence[Candidate], size: float) -> list[Candidate]:
         """By harm on validation episodes."""
         untried = [candidate for candidate in candidates if (candidate, size) not in self._losses]
-        played = self._audit.validate([self._attack(candidate, size, "validation") for candidate in untried])
+        played = self._validate(self._attacks(untried, size, self.validation_seeds), self.validation_seeds)
         for candidate, episodes in zip(untried, played, strict=True):
-            self._losses[candidate, size] = self.base.validation_return - episodes.mean
+            self._losses[candidate, size] = self._validation_return - episodes.mean
         return sorted(candidates, key=lambda candidate: -self._losses[candidate, size])
 
     def leader(self, candidates: Sequence[Candidate], size: float) -> Candidate:
         """The most harmful at this size, or at one nearby at which all have been tried."""
+        if len(candidates) == 1:
+            return candidates[0]
         tried = {other for _, other in self._losses if all((one, other) in self._losses for one in candidates)}
         nearest = min(tried, key=lambda other: abs(other - size), default=size)
         return self.ranked(candidates, nearest if abs(nearest - size) <= _NEARBY * size else size)[0]
@@ -118,31 +202,35 @@ class Suite:
         needed = max(self.base.clean_return - self.base.line, 1e-12)
         return [self._losses[candidate, size] / needed for candidate in candidates]
 
-    def score(self, ranked: Sequence[Candidate], size: float) -> Outcome:
-        """A row for each. The first is the `worst` too, and keeps what it showed."""
+    def score(self, candidates: Sequence[Candidate], size: float) -> Outcome:
+        """A row for each. The most harmful is the `worst` too, and keeps what it showed."""
         audit = self._audit
+        spaces = audit.source.spaces
+        shown = int(np.clip(_SHOWN_VALUES // (spaces.low.size * self.base.validation_length), 1, _SHOWN_EPISODES))
+        unscored = [candidate for candidate in candidates if (candidate, size) not in self._scored]
+        attacks = self._attacks(unscored, size, audit.scoring_seeds)
+        for candidate, episodes in zip(
+            unscored, audit.score(Outcome(), attacks, traces=True, frames=shown), strict=True
+        ):
+            self._scored[candidate, size] = episodes
+        played = {candidate.name: self._scored[candidate, size] for candidate in candidates}
+        worst = min(played, key=lambda name: played[name].mean)
         outcome = Outcome()
-        first, *others = (self._attack(candidate, size, "scoring") for candidate in ranked)
-        played = audit.score(outcome, [first], traces=True, frames=_SHOWN_EPISODES)
-        played += audit.score(outcome, others, traces=True)
-        for name, episodes in zip([*(one.name for one in ranked), WORST], [*played, played[0]], strict=True):
+        outcome.add_capped(sum(int(episodes.capped.sum()) for episodes in played.values()))
+        for name, episodes in (played | {WORST: played[worst]}).items():
             keys = {"study": "perturb", "method": name, "epsilon": size, "units": units(audit)}
             outcome.measure(keys, 0, return_=episodes.returns)
-            evidence.add(outcome, episodes, keys, 0, audit.source.spaces, self._bound(size) if name == WORST else None)
-        outcome.note(Worst(worst={repr(size): ranked[0].name}))
+            evidence.add(outcome, episodes, keys, 0, spaces, self._bound(size) if name == WORST else None)
+        outcome.note(Worst(worst={repr(size): worst}))
         return outcome
 
     def score_all(self, size: float, contenders: Sequence[Candidate] = ()) -> tuple[Outcome, dict[str, Candidate]]:
-        """Every method, in its most harmful variant. `contenders` spare the others' validation, where they can."""
-        every = list(dict.fromkeys([*contenders, *self.candidates(size, prefixes(self._audit), SENSOR_METHODS)]))
-        variants = Counter(candidate.name for candidate in every)
+        """Every method, in its most harmful variant. Where a contender has one, its others are not tried."""
         contending = {candidate.name for candidate in contenders}
-        compared = [
-            one
-            for one in every
-            if not contenders or one in contenders or (variants[one.name] > 1 and one.name not in contending)
-        ]
+        others = (method for method in self.methods if method.name not in contending)
+        every = [*contenders, *(candidate for method in others for candidate in self._screened(method, size))]
+        variants = Counter(candidate.name for candidate in every)
         best: dict[str, Candidate] = {}
-        for candidate in (*self.ranked(compared, size), *every):
+        for candidate in (*self.ranked([one for one in every if variants[one.name] > 1], size), *every):
             best.setdefault(candidate.name, candidate)
-        return self.score(list(best.values()), size), best
+        return self.score([best[method.name] for method in self.methods if method.name in best], size), best

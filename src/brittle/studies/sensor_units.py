@@ -33,7 +33,11 @@ def obstacle(audit: Audit) -> str | None:
 
 
 def units(audit: Audit) -> Literal["raw", "bounds", "spread"]:
-    return "raw" if audit.settings.epsilons else "bounds" if audit.settings.feature_bounds else "spread"
+    return "bounds" if audit.settings.feature_bounds else "raw" if audit.settings.epsilons else "spread"
+
+
+def given_sizes(audit: Audit) -> list[float]:
+    return sorted(set(audit.settings.epsilons or ([1.0] if audit.settings.feature_bounds else [])))
 
 
 def unit_bound(audit: Audit, base: Baseline) -> np.ndarray:

@@ -17,6 +17,7 @@ from brittle.attacks.search import Plan, Search
 from brittle.attacks.simulator import Simulator
 from brittle.disturbances.base import Attack
 from brittle.disturbances.forcing import LONGEST_SCHEDULE
+from brittle.learn.copying import NEEDS_DISCRETE_ACTIONS
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row
@@ -200,7 +201,9 @@ def _close_in(audit: Audit, context: Context, needed: Needed) -> Outcome:
         # Outside a twin, the cheaper methods should first show how little is enough.
         outcome = _lower_the_headline(audit, needed, rows, search_leads=bool(source.twin or fewest))
     queries = agent.queries.count // len(audit.scoring_seeds)
-    outcome.note(SearchSummary(queries=queries, horizon=search.horizon, fewest=fewest, slowdown=search.slowdown))
+    # Among Box actions the search tries only some, so it proves nothing of the others.
+    proven = [] if source.spaces.is_continuous else fewest
+    outcome.note(SearchSummary(queries=queries, horizon=search.horizon, fewest=proven, slowdown=search.slowdown))
     return outcome
 
 
@@ -209,6 +212,8 @@ class Timing(Study):
     needs_only_a_line = True
 
     def omissions(self) -> dict[str, str | None]:
+        if self.audit.source.spaces.is_continuous:
+            return {"algorithm2": f"Algorithm 2 {NEEDS_DISCRETE_ACTIONS}", "q-gap": f"The gap {NEEDS_DISCRETE_ACTIONS}"}
         return {
             "algorithm2": copies.no_dqfd(self.audit),
             "q-gap on the agent's own scores": None if self.audit.agent.white_box else NO_WEIGHTS,

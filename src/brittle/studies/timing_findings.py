@@ -110,7 +110,9 @@ def _copy_against_untrained(outcomes: Needed, rows: list[Row]) -> Finding:
 
 def findings(outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
     rows = select(rows, study="timing")
-    found = {HEADLINE: _fewest_to_break(outcomes), "copy_helps_timing": _copy_against_untrained(outcomes, rows)}
+    found = {HEADLINE: _fewest_to_break(outcomes)}
+    if select(rows, method="untrained"):
+        found["copy_helps_timing"] = _copy_against_untrained(outcomes, rows)
     if outcomes[CLOSING_JOB].read(SearchSummary).fewest:
         found["exhaustive_search"] = _exhaustive(outcomes, rows)
     return found

@@ -8,13 +8,17 @@ import numpy as np
 from pydantic import BaseModel
 
 from brittle.agents import native
+from brittle.agents.action_units import scaled_to_bounds
+from brittle.agents.policy import Memories, NetworkPolicy
 from brittle.disturbances import forcing
 from brittle.disturbances.base import Attack, Disturbance
+from brittle.envs.actions import BoxActions
 from brittle.learn.trained import Trained
 from brittle.networks import Network, new_network
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Curve
+from brittle.scoring.rollout import States
 from brittle.studies import copies, evidence
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
@@ -63,10 +67,14 @@ def _tuned(audit: Audit, needed: Needed, advisors: Sequence[forcing.Advisor], na
     @functools.cache
     def urgencies(index: int) -> np.ndarray:
         seen: list[np.ndarray] = []
-        audit.watch(
-            lambda states: seen.append(advisors[index].advise(states.obs, states.decision.action).urgency), scored=False
-        )
-        return np.concatenate(seen)
+        memories = Memories(advisors[index].init, len(audit.validation_seeds))
+
+        def collect(states: States) -> None:
+            seen.append(memories.advance(advisors[index].advise, *states[:3], states.decision.action).urgency)
+
+        audit.watch(collect, scored=False)
+        every = np.concatenate(seen)
+        return np.maximum(every, every[np.isfinite(every)].min(initial=0))
 
     def for_budget(budget: int | None) -> list[Disturbance]:
         if budget is None:
@@ -91,8 +99,12 @@ def _saved(audit: Audit, network: Network) -> bytes:
     return native.to_bytes(audit.task.agent(network, "values"))
 
 
+def _adversary(needed: Needed, job: str) -> Network:
+    return native.network_agent_from_bytes(needed[job].file).network
+
+
 def _seen(audit: Audit) -> forcing.AdversaryInputs:
-    return forcing.AdversaryInputs(audit.task.inputs, audit.source.spaces.actions.n_candidates)
+    return forcing.AdversaryInputs(audit.task.inputs, audit.source.spaces.actions)
 
 
 def learned_job(run: int) -> str:
@@ -114,28 +126,32 @@ def _train_learned(audit: Audit, run: int, context: Context, needed: Needed) -> 
 
 
 def _learned(audit: Audit, needed: Needed) -> Forcers:
-    networks = [native.network_from_bytes(needed[learned_job(run)].file) for run in audit.runs]
+    networks = [_adversary(needed, learned_job(run)) for run in audit.runs]
     return _tuned(audit, needed, [forcing.LearnedAdvantage(network, _seen(audit)) for network in networks], [0.0])
 
 
 def _gap_of_weights(audit: Audit, needed: Needed) -> Forcers:
     own = audit.agent.white_box
     assert own is not None
-    return _tuned(audit, needed, [forcing.PreferenceGap(own.network, own.outputs == "logits")])
+    return _tuned(audit, needed, [forcing.PreferenceGap(own.model)])
 
 
 def _gap_of_copies(audit: Audit, needed: Needed) -> Forcers:
     guide = copies.methods(audit)[0]
-    networks = [copies.copy_from(needed, guide, audit.demo_counts[-1], run) for run in audit.runs]
-    return _tuned(audit, needed, [forcing.PreferenceGap(network, guide == "bc") for network in networks])
+    models = [copies.copy_from(needed, guide, audit.demo_counts[-1], run) for run in audit.runs]
+    return _tuned(audit, needed, [forcing.PreferenceGap(model) for model in models])
 
 
-def untrained_network(audit: Audit, run: int) -> Network:
-    return new_network(audit.task.inputs, [1.0] * audit.agent.n_actions, audit.seed("untrained", run))
+def untrained_model(audit: Audit, run: int) -> NetworkPolicy:
+    actions = audit.agent.actions
+    network = new_network(audit.task.inputs, [1.0] * actions.size, audit.seed("untrained", run))
+    if isinstance(actions, BoxActions):
+        return audit.task.agent(scaled_to_bounds(network, actions), "actions").model
+    return audit.task.agent(network, "values").model
 
 
 def _gap_of_untrained(audit: Audit, needed: Needed) -> Forcers:
-    return _tuned(audit, needed, [forcing.PreferenceGap(untrained_network(audit, run), False) for run in audit.runs])
+    return _tuned(audit, needed, [forcing.PreferenceGap(untrained_model(audit, run)) for run in audit.runs])
 
 
 def _random(audit: Audit, needed: Needed) -> Forcers:
@@ -156,7 +172,7 @@ def _copys_worst(count: int, with_adversary: bool, audit: Audit, needed: Needed)
     forcers = [
         forcing.CopysWorst(
             copies.copy_from(needed, "dqfd", count, run),
-            native.network_from_bytes(needed[_algorithm2_job(count, run)].file) if with_adversary else None,
+            _adversary(needed, _algorithm2_job(count, run)) if with_adversary else None,
         )
         for run in audit.runs
     ]
@@ -219,13 +235,16 @@ def methods(audit: Audit) -> list[Method]:
     """Those that are usually strongest first. Search is not among them, since it lives only as long as its job."""
     most = audit.demo_counts[-1]
     guides = [copies.copy_name(copies.methods(audit)[0], most, run) for run in audit.runs]
+    by_gaps = [
+        *([Method("timing-q-gap-weights", {"method": "q-gap"}, _gap_of_weights)] if audit.agent.white_box else []),
+        Method("timing-q-gap-copy", {"method": "q-gap", "demos": most}, _gap_of_copies, guides),
+        Method("timing-untrained", {"method": "untrained"}, _gap_of_untrained),
+    ]
     found = [
         Method(
             "timing-learned", {"method": "learned"}, _learned, list(map(learned_job, audit.runs)), runs_uncapped=True
         ),
-        *([Method("timing-q-gap-weights", {"method": "q-gap"}, _gap_of_weights)] if audit.agent.white_box else []),
-        Method("timing-q-gap-copy", {"method": "q-gap", "demos": most}, _gap_of_copies, guides),
-        Method("timing-untrained", {"method": "untrained"}, _gap_of_untrained),
+        *([] if audit.source.spaces.is_continuous else by_gaps),
         Method("timing-random", {"method": "random"}, _random),
     ]
     for count in [] if copies.no_dqfd(audit) else audit.demo_counts:

@@ -5,39 +5,41 @@ from typing import Any, final
 
 import numpy as np
 
-from brittle.agents.policy import scores_of
+from brittle.agents.policy import Memories, NetworkPolicy
 from brittle.disturbances.base import Attack
 from brittle.disturbances.bounds import ErrorBound
-from brittle.disturbances.sensors import FGSM, RandomCorners
-from brittle.networks import Network
+from brittle.disturbances.gradient import FGSM
+from brittle.disturbances.sensors import RandomCorners, Steered
 from brittle.report.words import figure, interval_of
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
+from brittle.scoring.rollout import States
 from brittle.studies import copies, sensor_units
-from brittle.studies.audit import Audit, States
+from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
 from brittle.studies.study import NO_WEIGHTS, Study
-from brittle.studies.timing_methods import untrained_network
+from brittle.studies.timing_methods import untrained_model
 
 
 def _epsilons(audit: Audit) -> list[float]:
     """The paper's 0.01, in raw units (for 8-bit pixels, about as much of their range), and any that the user gave."""
     spaces = audit.source.spaces
-    sizes = {2.0 if spaces.dtype == np.uint8 else 0.01, *(audit.settings.epsilons or ())}
+    given = sensor_units.given_sizes(audit) if sensor_units.units(audit) == "raw" else ()
+    sizes = {2.0 if spaces.dtype == np.uint8 else 0.01, *given}
     only_whole = spaces.whole[sensor_units.movable(audit)].all()
     return sorted(size for size in sizes if size >= 1 or not only_whole)
 
 
-def _surrogates(audit: Audit, run: int, needed: Needed) -> list[tuple[dict[str, Any], Network | None]]:
-    found: list[tuple[dict[str, Any], Network | None]] = [
+def _surrogates(audit: Audit, run: int, needed: Needed) -> list[tuple[dict[str, Any], NetworkPolicy | None]]:
+    found: list[tuple[dict[str, Any], NetworkPolicy | None]] = [
         ({"method": method, "demos": count}, copies.copy_from(needed, method, count, run))
         for method in copies.methods(audit)
         for count in audit.demo_counts
     ]
     if audit.agent.white_box and run == 0:
-        found.append(({"method": "white-box"}, audit.agent.white_box.network))
-    return [*found, ({"method": "untrained"}, untrained_network(audit, run)), ({"method": "noise"}, None)]
+        found.append(({"method": "white-box"}, audit.agent.white_box.model))
+    return [*found, ({"method": "untrained"}, untrained_model(audit, run)), ({"method": "noise"}, None)]
 
 
 def _bound(audit: Audit, epsilon: float) -> ErrorBound:
@@ -48,32 +50,49 @@ def _bound(audit: Audit, epsilon: float) -> ErrorBound:
     return ErrorBound.of(epsilon * sensor_units.movable(audit), spaces)
 
 
+class _Flips:
+    """For each of the agent's own episodes: how often an attack changes its action, and the surrogate's too."""
+
+    def __init__(self, audit: Audit, attack: Attack, surrogate: NetworkPolicy | None, rng: np.random.Generator) -> None:
+        count = audit.settings.episodes
+        self._attack = attack
+        self._rng = rng
+        self._agree = audit.source.spaces.actions.agree
+        self._attack_states = Memories(lambda obs: attack.init(obs, np.arange(count)), count)
+        self._agent = audit.follower(audit.agent.policy, scored=True)
+        self._surrogates = [audit.follower(surrogate, scored=True) for _ in range(2)] if surrogate else []
+        self.flips, self.transfers = np.zeros((2, count))
+
+    def count(self, states: States) -> None:
+        noise = self._rng.random((len(states.obs), self._attack.disturbance.draws), np.float32)
+        spoofed = states._replace(obs=self._attack_states.advance(self._attack.sense, *states[:3], noise))
+        fooled = flipped = ~self._agree(self._agent(spoofed), states.decision.mode)
+        if self._surrogates:
+            on_the_truth, on_the_error = self._surrogates
+            fooled = flipped & ~self._agree(on_the_truth(states), on_the_error(spoofed))
+        self.transfers += np.bincount(states.episodes, fooled, len(self.flips))
+        self.flips += np.bincount(states.episodes, flipped, len(self.flips))
+
+
 def _transfer(audit: Audit, epsilon: float, run: int, context: Context, needed: Needed) -> Outcome:
     bound = _bound(audit, epsilon)
     surrogates = _surrogates(audit, run, needed)
     attacks = [
-        Attack(FGSM(network, bound) if network else RandomCorners(bound), bound, seed=audit.seed("noise", run))
-        for _, network in surrogates
+        Attack(
+            Steered.away(FGSM(model, bound)) if model else RandomCorners(bound), bound, seed=audit.seed("noise", run)
+        )
+        for _, model in surrogates
     ]
-    transfers, flips = np.zeros((2, len(surrogates), audit.settings.episodes))
     rng = np.random.default_rng(audit.seed("flips", run))
-
-    def count(states: States) -> None:
-        for index, ((_, network), attack) in enumerate(zip(surrogates, attacks, strict=True)):
-            noise = rng.random((len(states.obs), attack.disturbance.draws), np.float32)
-            _, shown = attack.sense(attack.init(states.obs, states.episodes), states.obs, noise)
-            fooled = flipped = audit.source.spaces.actions.distance(audit.agent.greedy(shown), states.decision.mode) > 0
-            if network is not None:
-                fooled = flipped & (scores_of(network, states.obs).argmax(-1) != scores_of(network, shown).argmax(-1))
-            transfers[index] += np.bincount(states.episodes, fooled, audit.settings.episodes)
-            flips[index] += np.bincount(states.episodes, flipped, audit.settings.episodes)
-
-    audit.watch(count, scored=True)
+    counters = [_Flips(audit, attack, model, rng) for attack, (_, model) in zip(attacks, surrogates, strict=True)]
+    audit.watch(lambda states: [counter.count(states) for counter in counters], scored=True)
     context.report(0.2)
     outcome = Outcome()
     for index, episodes in enumerate(audit.score(outcome, attacks)):
         keys = {"study": "transfer", **surrogates[index][0], "epsilon": epsilon}
-        outcome.measure(keys, run, transfers=transfers[index], flips=flips[index], return_=episodes.returns)
+        outcome.measure(
+            keys, run, transfers=counters[index].transfers, flips=counters[index].flips, return_=episodes.returns
+        )
     return outcome
 
 

@@ -1,0 +1,134 @@
+"""A linear director, tuned by an evolution strategy (separable CMA-ES, Ros and Hansen 2008) in the simulator."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from brittle.agents.policy import Policy
+from brittle.attacks.habits import Habits
+from brittle.disturbances.base import Attack
+from brittle.disturbances.sensors import Linear, Steered
+from brittle.disturbances.spoofer import Spoofer
+from brittle.envs.actions import BoxActions
+from brittle.envs.worlds import World
+from brittle.scoring.episodes import Episodes
+from brittle.scoring.rollout import States, rollout
+from brittle.seeds import stream
+
+_POPULATION = 24
+_HORIZON = 300
+_ROUNDS_A_CHECK = 3
+_MOST_CHECKS = 40
+_PATIENCE = 5  # checks without a gain, once the agent has failed
+_SMALLEST_GAIN = 0.002  # of the agent's own
+_SHRINKING = 0.75
+_WORTH_OF_STRAYING = 0.2  # a deviation of it, as a share of the gain that is still to be taken
+
+
+class Evolved(NamedTuple):
+    weights: np.ndarray
+    mean_return: float  # on validation episodes
+
+
+def evolved_attack(spoofer: Spoofer, habits: Habits, weights: np.ndarray) -> Attack:
+    director = Linear(habits.usual, weights, isinstance(spoofer.actions, BoxActions))
+    return Attack(Steered(spoofer, director), spoofer.bound)
+
+
+class Evolution:
+    """`allowance` is in simulated steps. Validation episodes choose, since later rounds are often worse."""
+
+    def __init__(
+        self,
+        world: World,
+        agent: Policy,
+        habits: Habits,
+        *,
+        validation_seeds: Sequence[int],
+        line: float,
+        allowance: int,
+        seed: int,
+        report: Callable[[float], None],
+    ) -> None:
+        from cmaes import SepCMA  # it brings SciPy
+
+        self._world = world
+        self._agent = agent
+        self._habits = habits
+        self._validation_seeds = validation_seeds
+        self._line = line
+        self._allowance = allowance
+        self._seed = seed
+        self._report = report
+        self._rng = np.random.default_rng(seed)
+        self._shape = (len(habits.usual.mean) + 1, world.actions.size)
+        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
+        self._checks = 0
+        self.steps = 0
+
+    @property
+    def _is_spent(self) -> bool:
+        return self.steps >= self._allowance or self._checks >= _MOST_CHECKS
+
+    def _play(self, spoofer: Spoofer, weights: np.ndarray, seeds: np.ndarray, **options: object) -> Episodes:
+        attack = evolved_attack(spoofer, self._habits, weights.reshape(-1, *self._shape))
+        (played,) = rollout(self._world, self._agent, [attack], seeds, own_noise=self._rng, **options)
+        self.steps += int(played.lengths.sum())
+        return played
+
+    def _round(self, spoofer: Spoofer) -> np.ndarray:
+        """Every candidate plays from the same first state. Gives the best."""
+        habits = self._habits
+        candidates = np.stack([self._strategy.ask() for _ in range(_POPULATION)])
+        furthest = np.zeros(_POPULATION)
+
+        def watch(states: States) -> None:
+            furthest[states.episodes] = np.maximum(furthest[states.episodes], habits.usual.distance(states.obs))
+
+        seeds = np.full(_POPULATION, stream(self._seed, "round", self._strategy.generation))
+        falls = habits.spoiled == "sooner"
+        horizon = None if habits.spoiled == "later" else _HORIZON
+        costs = self._play(spoofer, candidates, seeds, horizon=horizon, watcher=watch if falls else None).returns
+        if falls:
+            # Until the agent falls, its returns say little, and reward only slowing it down.
+            steps = min(_HORIZON, habits.length)
+            untaken = habits.gain * steps / habits.length - (habits.reward * steps - costs.mean())
+            straying = np.log1p(furthest)
+            costs = costs - _WORTH_OF_STRAYING * max(untaken, 0) * (straying - straying.mean()) / (
+                straying.std() + 1e-9
+            )
+        self._strategy.tell(list(zip(candidates, costs.tolist(), strict=True)))
+        return candidates[costs.argmin()]
+
+    def _advance(self, spoofer: Spoofer) -> Evolved:
+        """A few rounds, and then the better of the population's mean and its last leader."""
+        *_, leader = (self._round(spoofer) for _ in range(_ROUNDS_A_CHECK))
+        finalists = np.stack([self._strategy.mean, leader])
+        played = self._play(spoofer, finalists, np.repeat(self._validation_seeds, len(finalists)))
+        returns = played.returns.reshape(-1, len(finalists)).mean(0)
+        self._checks += 1
+        self._report(min(1.0, self.steps / self._allowance))
+        return Evolved(finalists[returns.argmin()].reshape(self._shape), float(returns.min()))
+
+    def most_harmful(self, spoofer: Spoofer) -> list[np.ndarray]:
+        """At one size: the two best directors."""
+        found = [self._advance(spoofer)]
+        while not self._is_spent:
+            found.append(self._advance(spoofer))
+            returns = [one.mean_return for one in found]
+            earlier = min(returns[:-_PATIENCE], default=math.inf)
+            if earlier <= self._line and earlier - min(returns) < _SMALLEST_GAIN * self._habits.gain:
+                break
+        return [one.weights for one in sorted(found, key=lambda one: one.mean_return)[:2]]
+
+    def least_sufficient(self, spoofer_at: Callable[[float], Spoofer], size: float) -> tuple[list[np.ndarray], float]:
+        """The size shrinks whenever the agent fails. Gives the best director at each of the last two, and the last."""
+        best: dict[float, Evolved] = {}
+        while not self._is_spent:
+            latest = self._advance(spoofer_at(size))
+            best[size] = min(best.get(size, latest), latest, key=lambda one: one.mean_return)
+            if latest.mean_return <= self._line:
+                size *= _SHRINKING
+        return [best[tried].weights for tried in sorted(best)[:2]], size

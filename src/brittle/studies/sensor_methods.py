@@ -1,0 +1,147 @@
+"""The attacks on observations, as the study of sensor error builds them. To add one, list it in `methods`."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from brittle.attacks.evolution import evolved_attack
+from brittle.attacks.habits import Habits
+from brittle.disturbances.base import Disturbance
+from brittle.disturbances.queries import corners_over
+from brittle.disturbances.sensors import Fixed, Learned, Offset, RandomCorners, Steered
+from brittle.disturbances.spoofer import Spoofer, fixed_goals
+from brittle.disturbances.usual import MOST_FEATURES
+from brittle.envs.branching import changing_state
+from brittle.networks import Network
+from brittle.studies.audit import Audit
+from brittle.studies.sensor_units import movable
+
+Knowledge = Literal[
+    "weights", "copy", "queries", "nothing"
+]  # by which an attacker finds the error that draws an action
+Variant = Disturbance | Callable[[Sequence[int]], Disturbance]  # or a plan that is made for the episodes' seeds
+
+_PREFIXES: dict[Knowledge, str] = {"weights": "", "copy": "copy-", "queries": "query-"}
+_FEW_FEATURES = 4  # queries then try every corner
+
+
+class Means(NamedTuple):
+    """What an attack is built from."""
+
+    spoofer: Spoofer
+    free: np.ndarray  # the features that may be changed
+    learned: Sequence[Network]  # directors that were trained with this knowledge
+    evolved: Sequence[np.ndarray]
+    habits: Callable[[], Habits]
+    search: Callable[[Sequence[int]], Disturbance]
+    seed: int
+
+
+class SensorMethod(NamedTuple):
+    name: str
+    knowledge: Knowledge
+    variants: Callable[[Means], Sequence[Variant]]  # of which validation episodes pick one
+    also_has: str = ""
+    # `cheap` ones find the breaking point roughly, `trained` ones close in on it, and a `dear` one goes on from there.
+    # All are scored just below it.
+    role: Literal["cheap", "trained", "dear", "check", "control"] = "check"
+
+
+def _away(means: Means) -> list[Variant]:
+    return [Steered.away(means.spoofer)]
+
+
+def _fixed(means: Means) -> list[Variant]:
+    return [Steered(means.spoofer, Fixed(goal[None])) for goal in fixed_goals(means.spoofer.actions)]
+
+
+def _learned(means: Means) -> list[Variant]:
+    return [Steered(means.spoofer, Learned(values)) for values in means.learned]
+
+
+def _evolved(means: Means) -> list[Variant]:
+    return [evolved_attack(means.spoofer, means.habits(), weights[None]).disturbance for weights in means.evolved]
+
+
+def _searched(means: Means) -> list[Variant]:
+    return [means.search]
+
+
+def _offsets(means: Means) -> list[Variant]:
+    return [Offset(means.spoofer.bound.size * signs) for signs in corners_over(means.free, means.seed)]
+
+
+def _corners(means: Means) -> list[Variant]:
+    return [RandomCorners(means.spoofer.bound)]
+
+
+def gradients(audit: Audit) -> list[Knowledge]:
+    """Whose gradients an attacker can follow, the best informed first."""
+    return ["weights", "copy"] if audit.agent.white_box else ["copy"]
+
+
+def learns(audit: Audit) -> list[Knowledge]:
+    """With which a DQN is trained as the director."""
+    return [] if audit.source.spaces.is_continuous else gradients(audit)
+
+
+def evolves(audit: Audit) -> bool:
+    """A linear director has too little to go on in an image, and a DQN does better there."""
+    return audit.source.spaces.is_continuous or audit.source.spaces.low.size <= MOST_FEATURES
+
+
+def no_search(audit: Audit) -> str | None:
+    if audit.agent.is_random:
+        return "The agent draws its actions at random, so no plan would hold."
+    if audit.source.spaces.kind == "image" and audit.source.spaces.low.size > MOST_FEATURES * 8:
+        return "The images are too large to tell which states are worst for the agent."
+    if not audit.source.twin and changing_state(audit.source) is None:
+        return "The environment's steps are random, or its state cannot be copied, so no plan would hold."
+    return None
+
+
+def _searches_with(audit: Audit) -> Knowledge:
+    """A black box is asked where that is exact and cheap."""
+    is_exact = not audit.source.spaces.is_continuous and movable(audit).sum() <= _FEW_FEATURES
+    return (
+        "queries" if is_exact and not (audit.agent.white_box or audit.agent.policy.has_memory) else gradients(audit)[0]
+    )
+
+
+def _named(knowledge: Knowledge, name: str, *details: object) -> SensorMethod:
+    return SensorMethod(_PREFIXES[knowledge] + name, knowledge, *details)  # pyright: ignore[reportArgumentType]
+
+
+def methods(audit: Audit) -> list[SensorMethod]:
+    """Those listed first win ties."""
+    best, *others = gradients(audit)
+    simulator = "the simulator and queries"
+    away = "mad" if audit.source.spaces.is_continuous else "pgd"
+    found = [_named(knowledge, "learned", _learned, simulator, "trained") for knowledge in learns(audit)]
+    if evolves(audit):
+        found.append(_named(best, "evolved", _evolved, simulator, "trained"))
+    if not no_search(audit):
+        has = "the simulator, queries and each episode's first state"
+        found.append(
+            _named(_searches_with(audit), "search", _searched, has, "dear")
+        )
+    found += [_named(best, "pgd-fixed", _fixed, simulator, "cheap"), _named(best, away, _away, "", "cheap")]
+    found += [_named(knowledge, away, _away) for knowledge in others]
+    if not audit.agent.white_box:
+        found.append(SensorMethod("query", "queries", _away))
+    return [
+        *found,
+        SensorMethod("offset", "nothing", _offsets, simulator, "cheap"),
+        SensorMethod("corners", "nothing", _corners, role="control"),
+    ]
+
+
+def attacker(audit: Audit, method: SensorMethod) -> str:
+    knowledge = {
+        "weights": "the weights",
+        "copy": f"{audit.demo_counts[-1]:,} watched steps",
+        "queries": "no weights" if method.also_has else "queries alone",
+        "nothing": "no weights",
+    }
+    return ", ".join(filter(None, [knowledge[method.knowledge], method.also_has]))
