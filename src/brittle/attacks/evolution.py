@@ -52,8 +52,6 @@ class Evolution:
         seed: int,
         report: Callable[[float], None],
     ) -> None:
-        from cmaes import SepCMA  # it brings SciPy
-
         self._world = world
         self._agent = agent
         self._habits = habits
@@ -64,9 +62,15 @@ class Evolution:
         self._report = report
         self._rng = np.random.default_rng(seed)
         self._shape = (len(habits.usual.mean) + 1, world.actions.size)
-        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
+        self._start_afresh()
         self._checks = 0
         self.steps = 0
+
+    def _start_afresh(self) -> None:
+        from cmaes import SepCMA  # it brings SciPy
+
+        seed = int(self._rng.integers(2**31))
+        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
 
     @property
     def _is_spent(self) -> bool:
@@ -87,7 +91,7 @@ class Evolution:
         def watch(states: States) -> None:
             furthest[states.episodes] = np.maximum(furthest[states.episodes], habits.usual.distance(states.obs))
 
-        seeds = np.full(_POPULATION, stream(self._seed, "round", self._strategy.generation))
+        seeds = np.full(_POPULATION, stream(self._seed, "round", self.steps))
         falls = habits.spoiled == "sooner"
         horizon = None if habits.spoiled == "later" else _HORIZON
         costs = self._play(spoofer, candidates, seeds, horizon=horizon, watcher=watch if falls else None).returns

@@ -30,10 +30,10 @@ def _digests(env: gym.Env[Any, Any]) -> list[dict[str, Any]]:
             return hash(pickle.dumps(value))
         return id(value)
 
-    return [
-        {name: digest(value) for name, value in vars(layer).items() if not isinstance(value, _NO_STATE)}
-        for layer in layers(env)
-    ]
+    def holds_state(name: str, value: Any) -> bool:
+        return not isinstance(value, _NO_STATE) and "render" not in name
+
+    return [{name: digest(one) for name, one in vars(layer).items() if holds_state(name, one)} for layer in layers(env)]
 
 
 def _changing(env: GuardedEnv) -> Changing:

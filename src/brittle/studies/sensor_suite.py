@@ -37,6 +37,7 @@ _STEPS_A_VALIDATION_EPISODE = 300  # where episodes are longer, and there is no 
 _FEWEST_VALIDATION_EPISODES = 4
 _GYMNASIUM_SLOWDOWN = 8  # a search outside a twin gets this much less simulation
 _CLEARLY_SHORTER = 0.8
+_CLOSE_BEHIND = 0.9
 
 
 class Worst(BaseModel):
@@ -233,4 +234,12 @@ class Suite:
         best: dict[str, Candidate] = {}
         for candidate in (*self.ranked([one for one in every if variants[one.name] > 1], size), *every):
             best.setdefault(candidate.name, candidate)
-        return self.score([best[method.name] for method in self.methods if method.name in best], size), best
+        chosen = [best[method.name] for method in self.methods if method.name in best]
+        return self.score([one for one in chosen if self._is_worth_scoring(one, chosen, size)], size), best
+
+    def _is_worth_scoring(self, candidate: Candidate, every: Sequence[Candidate], size: float) -> bool:
+        """Outside a twin a search is slow, and is scored only where it holds its own on validation episodes."""
+        if candidate.method.role != "dear" or self._audit.source.twin:
+            return True
+        own, *others = self.harm([candidate, *(one for one in every if one.method.role == "trained")], size)
+        return own >= _CLOSE_BEHIND * max(others, default=0)
