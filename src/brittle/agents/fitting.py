@@ -7,8 +7,9 @@ import numpy as np
 from brittle import usercode
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.crop import CropAgent
-from brittle.agents.origin import Origin
+from brittle.agents.env_changes import with_its_time_feature
 from brittle.agents.statistics import REMEDY
+from brittle.envs import time_feature
 from brittle.envs.actions import Actions, BoxActions
 from brittle.envs.layout import Layout, describe_layout, layout_of, positions
 from brittle.envs.masks import no_masks
@@ -22,6 +23,7 @@ from brittle.networks import Network
 def with_its_frames(agent: Agent, source: EnvSource) -> EnvSource:
     """The environment with the preprocessing and the stack that the agent was trained on."""
     origin = agent.origin
+    source = with_its_time_feature(origin, source)
     if origin.frame_size and source.is_atari and not source.frame_size:
         # The file names the preprocessing, so the user's wrappers go on top of it.
         wrappers = source.wrappers
@@ -55,10 +57,32 @@ def _atari_notes(source: EnvSource) -> list[str]:
     return []
 
 
+def _time_notes(source: EnvSource) -> list[str]:
+    return ["Observations have the RL Zoo's time feature, as in training."] if source.time_feature else []
+
+
 def _takes_the_same_actions(own: Actions, given: Actions) -> bool:
     if isinstance(own, BoxActions) and isinstance(given, BoxActions):
         return own.size == given.size and np.allclose([own.lows, own.highs], [given.lows, given.highs], rtol=1e-5)
     return type(own) is type(given) and own.size == given.size
+
+
+def _remedy(agent: Agent, source: EnvSource) -> str:
+    spaces = source.spaces
+    if not _takes_the_same_actions(agent.actions, spaces.actions):
+        if type(agent.actions) is not type(spaces.actions):
+            return "The actions are of another kind. Check --env."
+        if spaces.is_continuous and agent.actions.size == spaces.actions.size:
+            return "The actions have other bounds. Check --env, or give the --wrapper that rescaled them in training."
+        return "Check --env."
+    if not len(agent.obs_shape) == len(spaces.shape) == 1:
+        return "Check --env."
+    if agent.obs_shape[0] == spaces.shape[0] + source.frame_stack and not source.time_feature:
+        return (
+            f"If its last feature is that of the RL Zoo's TimeFeatureWrapper, add --wrapper {time_feature.REFERENCE}. "
+            "Otherwise check --env and --frame-stack."
+        )
+    return "Check --env and --frame-stack."
 
 
 def _check_sizes(agent: Agent, source: EnvSource) -> None:
@@ -66,12 +90,11 @@ def _check_sizes(agent: Agent, source: EnvSource) -> None:
     states = agent.network.inputs.n_states if isinstance(agent, NetworkAgent) else spaces.n_states
     acts_alike = _takes_the_same_actions(agent.actions, spaces.actions)
     if not agent.accepts(spaces.shape) or not acts_alike or states != spaces.n_states:
-        stacked = acts_alike and len(agent.obs_shape) == len(spaces.shape) == 1
         raise InputError(
             f"{agent.origin.name} does not fit {source.name}: it takes observations of shape {agent.obs_shape}"
             f"{f' with {states} values' if states else ''} and has {agent.actions}, where the environment has "
             f"{spaces.shape}{f' with {spaces.n_states} values' if spaces.n_states else ''} and {spaces.actions}. "
-            f"Check --env{' and --frame-stack' if stacked else ''}."
+            f"{_remedy(agent, source)}"
         )
 
 
@@ -112,15 +135,23 @@ def in_key_order(agent: Agent, wanted: Layout, held: Layout) -> Agent:
     )
 
 
-def _check_not_normalised(origin: Origin, source: EnvSource) -> None:
+def _check_not_normalised(agent: Agent, held: Layout, source: EnvSource) -> None:
+    """The agent is in the environment's order of keys, and its last step still in the order `held`."""
+    origin = agent.origin
     if origin.last_step is None:
         return
     before, after = origin.last_step
-    if origin.layout:
-        order = positions(layout_of(source.spaces.native), origin.layout)
+    if held:
+        order = positions(origin.layout, held)
         before = before[:, order]
         after = after[:, order]
-    if before.shape[1:] == source.spaces.shape and not could_be_a_step(before, after, source):
+
+    def own_action(obs: np.ndarray) -> np.ndarray:
+        return source.spaces.actions.from_env(agent.act(obs[None]))[0]
+
+    # A body that has learned to run moves much faster than random play ever does.
+    driver = own_action if source.spaces.is_continuous else None
+    if before.shape[1:] == source.spaces.shape and not could_be_a_step(before, after, source, driver):
         raise InputError(
             f"{origin.name} seems to have been trained under VecNormalize: its last observation is none that "
             f"{source.name} would give. Its statistics are missing. {REMEDY}"
@@ -132,6 +163,6 @@ def fitted(agent: Agent, source: EnvSource) -> Agent:
     _check_sizes(agent, source)
     _check_starts(agent, source)
     arranged = in_key_order(agent, layout_of(spaces.native), agent.origin.layout)
-    _check_not_normalised(agent.origin, source)
-    origin = replace(arranged.origin, last_step=None).noting(*_atari_notes(source))
+    _check_not_normalised(arranged, agent.origin.layout, source)
+    origin = replace(arranged.origin, last_step=None).noting(*_atari_notes(source), *_time_notes(source))
     return replace(arranged, actions=spaces.actions, spaces=spaces, origin=origin)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from brittle import usercode
 from brittle.envs.layout import Layout, layout_of
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.envs.source import EnvSource
+from brittle.envs.time_feature import TimeFeature
 from brittle.redaction import redacted
 
 
@@ -24,7 +26,7 @@ class Origin:
     env: str | None = None
     frame_stack: int = 1
     frame_size: int | None = None
-    env_changes: str = ""  # wrappers or arguments that the file names, which brittle never runs by itself
+    env_changes: str = ""  # wrappers or arguments that the file names, which brittle never imports or runs
     notes: tuple[str, ...] = ()  # sentences on how it was read, which every command shows
     atari: AtariSettings | None = None  # set where an Atari game must look as it does in Stable-Baselines3
     layout: Layout = ()  # the order in which it reads a flattened observation
@@ -38,8 +40,8 @@ class Origin:
 
 def origin_in(source: EnvSource, name: str) -> Origin:
     """Of an agent that brittle trains in this environment."""
-    described = source.describe()
-    changes = [*described["wrappers"], *(f"{key}={value!r}" for key, value in redacted(source.kwargs).items())]
+    wrappers = [str(one) if isinstance(one, TimeFeature) else usercode.name_of(one) for one in source.wrappers]
+    changes = [*wrappers, *(f"{key}={value!r}" for key, value in redacted(source.kwargs).items())]
     return Origin(
         name,
         env=source.name,

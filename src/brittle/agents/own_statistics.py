@@ -5,6 +5,7 @@ A zip keeps `_last_obs`, as the agent saw it, and `_last_original_obs`:
 - On-policy, the latter is there only under VecNormalize, and dates from the start of training. The raw form of
   `_last_obs` is the `old_obs` of statistics that were saved between rollouts.
 - Off-policy under VecNormalize, it is the raw form of `_last_obs`. Without VecNormalize, it is the observation before.
+- ARS counts as on-policy, without a `_last_obs`.
 """
 
 import math
@@ -66,7 +67,7 @@ class Trace:
             return False
         if original.shape != seen.shape or _dtypes(self.original) != _dtypes(self.seen):
             return True
-        if _dtypes(self.seen) == {"uint8"}:
+        if "float32" not in _dtypes(self.seen):  # VecNormalize gives nothing else
             return False
         box = self.space if isinstance(self.space, gym.spaces.Box) else gym.spaces.flatten_space(self.space)
         assert isinstance(box, gym.spaces.Box)
@@ -119,6 +120,8 @@ def _judge(path: Path, trace: Trace) -> _Candidate:
             return _Candidate(path, "own", statistics, distance)
         if same_moment and trace.between_rollouts:  # frozen statistics may have played on without counting
             return _Candidate(path, "other" if state["training"] else "unknown", statistics)
+    if steps < 1 and statistics:  # ARS's parallel workers pass on only their observations' statistics
+        steps = float(state["obs_rms"].get("count", steps))
     fitting_count = not trace.steps or trace.steps - trace.n_envs <= steps <= 1.1 * trace.steps + 10 * trace.n_envs
     return _Candidate(path, "likely" if fitting_count else "unknown", statistics)
 

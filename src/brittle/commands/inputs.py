@@ -9,7 +9,7 @@ from brittle import usercode
 from brittle.agents.base import Agent
 from brittle.agents.crop import defend
 from brittle.agents.defended_file import read_values
-from brittle.agents.env_changes import missing_changes
+from brittle.agents.env_changes import missing_changes, waived, with_its_time_feature
 from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
 from brittle.envs.actions import DiscreteActions
 from brittle.envs.source import EnvLike, EnvSource, open_env
@@ -55,6 +55,7 @@ def open_agent(agent: Any, env: EnvLike | EnvSource | None, options: InputOption
         if loaded.origin.env is None or ":" in loaded.origin.env:
             raise InputError(f"{loaded.origin.name} does not name a registered environment. Give one with --env.")
         source = open_source(loaded.origin.env, options)
+    source = with_its_time_feature(loaded.origin, source)
     if missing := missing_changes(loaded.origin, source):
         if options.env_kwargs != {}:
             raise InputError(
@@ -62,10 +63,8 @@ def open_agent(agent: Any, env: EnvLike | EnvSource | None, options: InputOption
                 f"{', '.join(missing)}. Repeat that with --wrapper and --env-kwargs, or pass --env-kwargs '{{}}' "
                 "to use the environment as it is."
             )
-        waived = replace(loaded.origin, env_changes="")
-        loaded = replace(
-            loaded, origin=waived.noting(f"It is played without {', '.join(missing)}, unlike in training.")
-        )
+        note = f"It is played without {', '.join(missing)}, unlike in training."
+        loaded = replace(loaded, origin=waived(loaded.origin).noting(note))
     loaded, source = fit(loaded, source)
     return with_sampling(loaded, options.sampled), source
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
+from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 from brittle import usercode, watchdog
 from brittle.envs import atari
@@ -19,6 +19,7 @@ from brittle.envs.sb3_atari import AtariSettings, Sb3Game, settings_of
 from brittle.envs.sharing import Sharing, forgets_at_reset, sharing_of
 from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spaces_of
 from brittle.envs.stack import FrameStack
+from brittle.envs.time_feature import TimeFeature
 from brittle.envs.twins import TWINS, Twin
 from brittle.errors import InputError, as_input_error, missing_extra
 
@@ -58,9 +59,18 @@ class EnvSource:
         return not isinstance(self.target, EnvSpec)
 
     @property
+    def user_wrappers(self) -> tuple[Any, ...]:
+        return tuple(wrapper for wrapper in self.wrappers if not isinstance(wrapper, TimeFeature))
+
+    @property
+    def time_feature(self) -> TimeFeature | None:
+        """The one that brittle added for an agent."""
+        return next((wrapper for wrapper in self.wrappers if isinstance(wrapper, TimeFeature)), None)
+
+    @property
     def is_stock(self) -> bool:
         """Whether it runs no code of the user's, so that its name and arguments say all."""
-        if not isinstance(self.target, EnvSpec) or self.wrappers or self.target.additional_wrappers:
+        if not isinstance(self.target, EnvSpec) or self.user_wrappers or self.target.additional_wrappers:
             return False
         plain = all(isinstance(value, bool | int | float | str | None) for value in self.kwargs.values())
         return plain and str(self.target.entry_point).startswith(("gymnasium.envs.", "ale_py."))
@@ -188,24 +198,41 @@ class EnvSource:
         return {
             "env": self.name,
             "env_kwargs": dict(self.kwargs),
-            "wrappers": [usercode.name_of(wrapper) for wrapper in self.wrappers],
+            "wrappers": [usercode.name_of(wrapper) for wrapper in self.user_wrappers],
             "frame_stack": self.frame_stack,
             "frame_size": self.frame_size,
             "max_steps": self.step_cap,
             **({"atari_wrapper": asdict(self.atari)} if self.atari else {}),
+            **({"time_feature": asdict(self.time_feature)} if self.time_feature else {}),
             **({"masked": True} if self.is_masked else {}),
         }
+
+
+def _is_retired(spec: EnvSpec) -> bool:
+    """Gymnasium keeps some old ids, such as Hopper-v3, with an entry point of its own that only raises an error."""
+    return getattr(spec.entry_point, "__module__", None) == "gymnasium.envs"
+
+
+def _check_is_current(env_id: str) -> None:
+    """Of a retired id's successors the earliest is named, since each version changes the task a little more."""
+    namespace, name, version = parse_env_id(env_id)
+    versions = {
+        spec.version: spec.id
+        for spec in gym.registry.values()
+        if (spec.namespace, spec.name) == (namespace, name) and spec.version is not None and not _is_retired(spec)
+    }
+    if not versions or (env_id in gym.registry and not _is_retired(gym.registry[env_id])):
+        return
+    if later := [number for number in versions if version is not None and number > version]:
+        raise InputError(f"{env_id} is retired. Use --env {versions[min(later)]}.")
+    raise InputError(f"{env_id} is no registered id. Use --env {versions[max(versions)]}.")
 
 
 def _find_spec(env_id: str) -> EnvSpec:
     if env_id not in gym.registry:
         atari.register_games(env_id)
     with as_input_error(f"Unknown environment {env_id!r}"):
-        namespace, name, version = parse_env_id(env_id)
-        newest = find_highest_version(namespace, name)
-        if env_id not in gym.registry and newest is not None:
-            problem = "is retired" if version is not None and version < newest else "is no registered id"
-            raise InputError(f"{env_id} {problem}. Use --env {get_env_id(namespace, name, newest)}.")
+        _check_is_current(env_id)
         spec = gym.spec(env_id)
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
             return replace(spec, entry_point=load_env_creator(spec.entry_point))  # workers have another __main__
