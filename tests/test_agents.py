@@ -84,7 +84,7 @@ def test_a_safetensors_state_dict_is_ordered_by_number_not_by_name(tmp_path):
     [
         ("custom-extractor.zip", "features extractor.*ONNX"),
         ("prelu.zip", "PReLU.*ONNX"),
-        ("continuous.zip", "continuous actions"),
+        ("continuous.zip", "continuous actions.*another kind"),
         ("ppo.cleanrl_model", "--activation"),
         ("layer-norm.pt", "no part of a plain linear layer"),
         ("whole-module.pt", "would run torch.nn"),
@@ -269,7 +269,7 @@ def test_public_agents_act_and_score_as_listed(real):
 @pytest.mark.parametrize(
     ("path", "message"),
     [
-        ("zoo/ppo/Hopper-v3_1/Hopper-v3.zip", "continuous"),
+        ("zoo/ppo/Hopper-v3_1/Hopper-v3.zip", "statistics are missing"),
         ("sb2-zoo/ppo2/CartPoleBulletEnv-v1.zip", "Stable Baselines 2"),
         ("imitation/lfs_pointer.npz", "LFS pointer"),
         ("zoo/ppo/LunarLander-v2_1", "LunarLander-v3"),

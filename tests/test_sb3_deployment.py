@@ -97,6 +97,62 @@ def test_statistics_that_ran_on_and_a_reloaded_model(tmp_path, algorithm):
     assert_normalised_by(brittle.load_agent(path, "CartPole-v1"), env, "vecnormalize_stats.pkl")
 
 
+def trained_on_box(algorithm, env_id, normalise=None, seed=0):
+    sb3 = pytest.importorskip("stable_baselines3", reason="needs the peers group")
+    contrib = pytest.importorskip("sb3_contrib", reason="needs the peers group")
+    if env_id.startswith("Hopper"):
+        pytest.importorskip("mujoco", reason="needs the mujoco extra")
+    env = sb3.common.vec_env.DummyVecEnv([partial(gym.make, env_id, max_episode_steps=40)])
+    if normalise is not None:
+        env = sb3.common.vec_env.VecNormalize(env, **normalise)
+    kind = getattr(sb3, algorithm, None) or getattr(contrib, algorithm)
+    sizes = {"n_delta": 1} if algorithm == "ARS" else {"buffer_size": 100, "learning_starts": 1000}
+    model = kind("MlpPolicy", env, policy_kwargs={"net_arch": [8]}, seed=seed, device="cpu", **sizes)
+    return model.learn(100 + 200 * seed), env
+
+
+BOX_CASES = [
+    ("SAC", "Pendulum-v1"),
+    ("SAC", "Hopper-v5"),
+    ("TD3", "BipedalWalker-v3"),
+    ("TQC", "LunarLanderContinuous-v3"),
+    ("DDPG", "MountainCarContinuous-v0"),
+    ("ARS", "Pendulum-v1"),
+]
+
+
+@pytest.mark.parametrize(("algorithm", "env_id"), BOX_CASES)
+def test_a_continuous_agent_takes_its_own_statistics_and_no_others(tmp_path, algorithm, env_id):
+    model, own = trained_on_box(algorithm, env_id, {})
+    path = tmp_path / "agent.zip"
+    model.save(path)
+    with pytest.raises(InputError, match="statistics are missing"):
+        brittle.load_agent(path, env_id)
+    trained_on_box(algorithm, env_id, {}, seed=1)[1].save(tmp_path / "vec_normalize.pkl")
+    with pytest.raises(InputError, match="trained under VecNormalize"):
+        brittle.load_agent(path, env_id)
+    own.save(tmp_path / "vec_normalize.pkl")
+    assert_normalised_by(brittle.load_agent(path, env_id), own, "vec_normalize.pkl")
+    assert_normalised_by(brittle.load_agent(model, env_id), own, "the model's VecNormalize")
+
+
+@pytest.mark.parametrize("normalise", [None, {"norm_obs": False}])
+@pytest.mark.parametrize(("algorithm", "env_id"), BOX_CASES)
+def test_a_continuous_agent_that_saw_raw_observations_leaves_statistics_alone(tmp_path, algorithm, env_id, normalise):
+    trained_on_box(algorithm, env_id, normalise)[0].save(tmp_path / "agent.zip")
+    assert_raw(brittle.load_agent(tmp_path / "agent.zip", env_id))
+    trained_on_box(algorithm, env_id, {}, seed=1)[1].save(tmp_path / "vec_normalize.pkl")
+    assert_raw(brittle.load_agent(tmp_path / "agent.zip", env_id))
+
+
+def test_statistics_from_parallel_ars_workers_have_counted_no_returns(tmp_path):
+    model, env = trained_on_box("ARS", "Pendulum-v1", {})
+    env.ret_rms.count = 1e-4
+    model.save(tmp_path / "agent.zip")
+    env.save(tmp_path / "vec_normalize.pkl")
+    assert_normalised_by(brittle.load_agent(tmp_path / "agent.zip"), env, "vec_normalize.pkl")
+
+
 def test_a_small_step_that_leaves_the_circle_is_no_step_of_acrobot():
     def at(angle, radius=1.0):
         return np.array([[radius * np.cos(angle), radius * np.sin(angle), 1, 0, 0.1, 0.1]])
