@@ -1,5 +1,6 @@
 """Finding out how a function or a class wants to be called, so that it answers as it does when deployed."""
 
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable, Iterator
@@ -177,7 +178,7 @@ def agent_from_code(
 ) -> FunctionAgent:
     spaces = source.spaces
     called = code = usercode.resolve(function)
-    if remembers := isinstance(code, type):
+    if remembers := isinstance(code.func if isinstance(code, functools.partial) else code, type):
         with as_input_error(f"The class {name} must make an agent when it is called with no arguments"):
             called = code()
     if not callable(called):

@@ -17,7 +17,7 @@ from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.calling import agent_from_code
 from brittle.agents.crop import CropAgent
 from brittle.agents.function import FunctionAgent
-from brittle.agents.onnx import read_onnx
+from brittle.agents.onnx.reader import read_onnx
 from brittle.agents.own_statistics import own_statistics
 from brittle.agents.sb3 import SavedModel
 from brittle.agents.state_dict import Checkpoint
@@ -119,11 +119,7 @@ def _read_foreign(
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
         source, probes = _need_env(source, path.name)
         statistics = _foreign_statistics(path, run, options)
-        model = read_onnx(path, source.spaces, probes.obs, options.output)
-        agent = _black_box(model, path.name, source, probes, statistics, rescaled=False)
-        agent = replace(agent, origin=replace(agent.origin, files=model.files))
-        # The model reads the keys in the order of its statistics, and `fit` refuses any other.
-        return replace(agent, origin=replace(agent.origin, layout=statistics.layout)) if statistics else agent
+        return read_onnx(path, source, probes, statistics, output=options.output, action_units=options.action_units)
     raise InputError(f"{path} is corrupt, or no agent: not a Stable-Baselines3 zip, safetensors, a state dict or ONNX.")
 
 

@@ -9,9 +9,12 @@ from jax import Array
 
 from brittle.networks.graph import Network, Node
 from brittle.networks.inputs import Inputs
+from brittle.networks.onnx.program import Program
 from brittle.networks.operations import OPERATIONS, Activation, Affine, Convolution, Dense, Operation
 
 _INPUT_ARRAYS = ("offset", "scale", "clip")
+# A program is built from other operations, so their module cannot name it.
+_KINDS = OPERATIONS | {"onnx-program": Program}
 
 
 class StoredLayer(TypedDict):
@@ -57,7 +60,7 @@ def _field_names(kind: type[Operation], *, static: bool) -> list[str]:
 def _as_stored(node: Node) -> StoredNode:
     kind = type(node.operation)
     return StoredNode(
-        operation=next(name for name, listed in OPERATIONS.items() if listed is kind),
+        operation=next(name for name, listed in _KINDS.items() if listed is kind),
         reads=list(node.reads),
         settings={name: getattr(node.operation, name) for name in _field_names(kind, static=True)},
     )
@@ -78,7 +81,10 @@ def pack(network: Network, prefix: str, tensors: dict[str, Array]) -> StoredNetw
     tensors |= {f"{prefix}.{name}": getattr(network.inputs, name) for name in _INPUT_ARRAYS}
     for index, operation in enumerate(operations):
         for name in _field_names(type(operation), static=False):
-            tensors[f"{prefix}.{index}.{name}"] = getattr(operation, name)
+            key = f"{prefix}.{index}.{name}"
+            weights = getattr(operation, name)
+            is_list = isinstance(weights, tuple)
+            tensors |= {f"{key}.{place}": part for place, part in enumerate(weights)} if is_list else {key: weights}
     return layout
 
 
@@ -86,14 +92,19 @@ def unpack(layout: StoredNetwork, prefix: str, tensors: dict[str, np.ndarray]) -
     def array(name: str) -> Array:
         return jax.device_put(tensors[f"{prefix}.{name}"])
 
+    def arrays(name: str) -> tuple[Array, ...]:
+        count = sum(key.startswith(f"{prefix}.{name}.") for key in tensors)
+        return tuple(array(f"{name}.{place}") for place in range(count))
+
     def operation(kind: type[Operation], index: int, **settings: object) -> Operation:
-        weights = {name: array(f"{index}.{name}") for name in _field_names(kind, static=False)}
+        read = arrays if kind is Program else array
+        weights = {name: read(f"{index}.{name}") for name in _field_names(kind, static=False)}
         return kind(**weights, **settings)
 
     inputs = Inputs(*map(array, _INPUT_ARRAYS), image=layout["image"], n_states=layout["n_states"])
     if "nodes" in layout:
         nodes = (
-            Node(operation(OPERATIONS[node["operation"]], index, **node["settings"]), tuple(node["reads"]))
+            Node(operation(_KINDS[node["operation"]], index, **node["settings"]), tuple(node["reads"]))
             for index, node in enumerate(layout["nodes"])
         )
         return Network(inputs, tuple(nodes), tuple(layout.get("memory_shape", ())), layout.get("remembered", 0))
