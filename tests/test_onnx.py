@@ -16,7 +16,13 @@ from onnx_models import VECTOR, Stage, load, model_of, weight_of
 import brittle
 from brittle import InputError
 from brittle.agents import native
+from brittle.agents.load import fit
+from brittle.agents.onnx.reader import read_onnx
 from brittle.agents.onnx.runtime import open_session
+from brittle.agents.statistics import Statistics
+from brittle.envs.layout import layout_of
+from brittle.envs.source import open_env
+from brittle.envs.survey import survey
 from brittle.networks.onnx.program import OPERATORS
 from brittle.runs.payload import pack
 
@@ -46,9 +52,9 @@ def logits(path):
     return OBS @ weight_of(path, "w")
 
 
-def play(agent, observations=OBS, masks=(None,) * len(OBS)):
+def play(agent, masks=None):
     act = agent.new_episode()
-    return np.array([act(*step) for step in zip(observations, masks, strict=True)])
+    return np.array([act(obs, None if masks is None else masks[step]) for step, obs in enumerate(OBS)])
 
 
 def deployed(path, observations):
@@ -128,7 +134,7 @@ def test_the_gradient_is_that_of_the_weights(write):
             "q, s, o = DynamicQuantizeLinear(obs) f = DequantizeLinear(q, s, o) y = MatMul(f, w)",
             "DynamicQuantizeLinear",
         ),
-        ("d = Cast<to=11>(obs) a = Add(d, far) b = Sub(a, far) f = Cast<to=1>(b) y = MatMul(f, w)", "scores differ"),
+        ("d = Cast<to=11>(obs) a = Add(d, far) b = Sin(a) f = Cast<to=1>(b) y = MatMul(f, w)", "scores differ"),
     ],
 )
 def test_what_cannot_be_converted_is_a_black_box_that_says_why(write, body, reason):
@@ -300,7 +306,7 @@ def test_a_model_may_have_both_state_and_a_mask(write, start):
     agent = load(path, masked=True)
     agent = native.from_bytes(native.to_bytes(agent)) if start == LINEAR else agent
     expected = np.where(MASKS, logits(path).cumsum(0), -np.inf).argmax(1)
-    np.testing.assert_array_equal(play(agent, OBS, MASKS), expected)
+    np.testing.assert_array_equal(play(agent, MASKS), expected)
 
 
 def test_a_mask_of_illegal_actions_is_refused(write):
@@ -317,7 +323,7 @@ def test_a_mask_of_illegal_actions_is_refused(write):
         "big = ConstantOfShape(shape)",
         "s = Mul(root, root) big = ConstantOfShape(s)",
         "s = Mul(root, root) big = Tile(w, s)",
-        "u = Shrink(obs) big = Tile(u, shape)",
+        "u = Shrink(obs) big = Expand(u, deep)",
         "big = Range(zero, huge, one)",
     ],
 )
@@ -325,7 +331,7 @@ def test_absurd_shapes_are_refused_before_they_are_allocated(write, making):
     numbers = {name: np.float32(number) for name, number in {"zero": 0, "one": 1, "huge": 1e13}.items()}
     body = LINEAR + making + " t = ReduceSum(big) y = Add(z, t)"
     with pytest.raises(InputError, match="past the limit"):
-        load(write(PLAIN, body, shape=[10**7, 10**7], root=[3000, 3000], **numbers))
+        load(write(PLAIN, body, shape=[10**7, 10**7], deep=[10**7, 10**7, 1, 1], root=[3000, 3000], **numbers))
 
 
 @pytest.mark.parametrize("location", ["../weights.bin", "link.bin", "absent.bin", "{folder}/weights.bin"])
@@ -341,6 +347,41 @@ def test_weights_outside_the_models_folder_are_not_read(tmp_path, location):
     (folder / "agent.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="no file in its own folder"):
         load(folder / "agent.onnx")
+
+
+def test_a_black_box_takes_its_weight_file_to_other_processes(tmp_path):
+    path = tmp_path / "agent.onnx"
+    model = model_of(PLAIN, UNKNOWN + "y = Identity(z)", w=(4, 3))
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    expected = logits(path).argmax(1)
+    agent = load(path)
+    assert tmp_path / "weights.bin" in agent.origin.files
+    payload = pack(agent)
+    (tmp_path / "weights.bin").unlink()
+    np.testing.assert_array_equal(pickle.loads(payload.pickled).act(OBS), expected)
+
+
+def test_a_model_reads_keys_in_the_order_of_its_statistics(write):
+    path = write(PLAIN, LINEAR + "y = Identity(z)")
+    parts = [("a", spaces.Box(-2, 2, (1,))), ("b", spaces.Box(-2, 2, (3,)))]
+    statistics = Statistics(np.arange(4.0), np.ones(4), np.full(4, np.inf), "here", layout_of(spaces.Dict(parts)))
+    source = open_env(partial(Stage, spaces.Dict(parts[::-1])))
+    agent = read_onnx(path, source, survey(source).states[:64], statistics, output=None, action_units=None)
+    expected = (OBS - np.arange(4)) @ weight_of(path, "w")
+    np.testing.assert_allclose(fit(agent, source)[0].scores(OBS[:, [1, 2, 3, 0]]), expected, atol=1e-5)
+
+
+def test_one_probability_is_no_action(write):
+    path = write("(float[N,4] obs) => (float[N,1] y)", "z = MatMul(obs, v) y = Sigmoid(z)", v=(4, 1))
+    with pytest.raises(InputError, match="which is no action"):
+        load(path, actions=spaces.Discrete(2))
+
+
+def test_an_action_that_is_not_the_best_score_is_caught_at_load(write):
+    path = write(CHOICE, LINEAR + "r = Relu(z) y = ArgMax<axis=1, keepdims=0, select_last_index=1>(r)")
+    agent = load(path)
+    assert "action differs" in agent.origin.notes[-1]
+    np.testing.assert_array_equal(agent.act(OBS), list(deployed(path, OBS)))
 
 
 def test_a_saved_agent_needs_no_onnx_package(write, tmp_path):

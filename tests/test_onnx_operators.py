@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import onnx
 import pytest
 from onnx_models import model_of
 
@@ -84,7 +85,7 @@ CASES = [
     "y = Dropout(x, half)",
     PLANE + "y = Gemm<alpha=0.5, beta=2.0>(p, matrix, three)",
     PLANE + "y = Gemm<transA=1, transB=1>(square, p)",
-    "w = DequantizeLinear(codes, three) y = MatMul(x, w)",
+    "w = DequantizeLinear(codes, three) t = Neg(w) y = MatMul(x, t)",
     'y = Einsum<equation="bchw,wk->bkh">(x, matrix)',
     "y = LayerNormalization<epsilon=0.1>(x, row, row)",
     "y = InstanceNormalization(x, channels, shift)",
@@ -103,13 +104,14 @@ CASES = [
     SEQUENCE + f"y = GRU<{BOTH_WAYS}>(p, W3, R3, B3, , state)",
     SEQUENCE + f"a, y = GRU<{BOTH_WAYS}, linear_before_reset=1>(p, W3, R3, B3)",
     SEQUENCE + f'y = RNN<{BOTH_WAYS}, activations=["Relu", "Tanh"]>(p, W1, R1, B1)',
-    """e, y = Loop(count, yes, x) <body = b (int64 i, bool go, float[1,4,5,6] v) => (bool on, float[1,4,5,6] w, float[1,4,5,6] o)
-    { on = Less(i, one) w = MatMul(v, square) o = Tanh(w) }>""",
+    "e, y = Loop(count, yes, x) <body = b (int64 i, bool go, float[1,4,5,6] v) => "
+    "(bool on, float[1,4,5,6] w, float[1,4,5,6] o) { on = Less(i, one) w = MatMul(v, square) o = Tanh(w) }>",
     PLANE + "e, y = Scan<num_scan_inputs=1, body = b (float[6] t, float[6] v) => (float[6] u, float[6] o) "
     "{ u = Add(t, v) o = Neg(u) }>(row, p)",
     *(
         f"m = ReduceMax<keepdims=0>({tested}) c = {test}(m, half) y = If(c) <"
-        "then_branch = t () => (float[1,4,5,6] a) { a = Neg(x) }, else_branch = e () => (float[1,4,5,6] b) { b = Abs(x) }>"
+        "then_branch = t () => (float[1,4,5,6] a) { a = Neg(x) }, "
+        "else_branch = e () => (float[1,4,5,6] b) { b = Abs(x) }>"
         for tested in ("x", "row")
         for test in ("Less", "Greater")
     ),
@@ -137,6 +139,8 @@ def converted(body, opset, x):
 
 @pytest.mark.parametrize(("opset", "body"), [*((20, body) for body in CASES), *OTHER_OPSETS], ids=str)
 def test_an_operator_gives_what_onnxruntime_gives(opset, body):
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip("needs a later onnx")
     x = np.random.default_rng(1).normal(size=(2, 1, 4, 5, 6)).astype(np.float32)
     model, program = converted(body, opset, x[0])
     session = open_session(model.SerializeToString())

@@ -183,7 +183,8 @@ def agent_from_code(
             called = code()
     if not callable(called):
         raise InputError(
-            f"{name} is no agent: give a file, a Stable-Baselines3 model, a function, or a class with a __call__ method."
+            f"{name} is no agent: give a file, a Stable-Baselines3 model, a function, "
+            "or a class with a __call__ method."
         )
     if statistics is not None:
         statistics.check(spaces.shape)

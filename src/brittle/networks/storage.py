@@ -1,7 +1,7 @@
 """A network as named tensors and a layout that JSON can hold."""
 
 from dataclasses import fields
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import jax
 import numpy as np
@@ -96,9 +96,9 @@ def unpack(layout: StoredNetwork, prefix: str, tensors: dict[str, np.ndarray]) -
         count = sum(key.startswith(f"{prefix}.{name}.") for key in tensors)
         return tuple(array(f"{name}.{place}") for place in range(count))
 
-    def operation(kind: type[Operation], index: int, **settings: object) -> Operation:
+    def operation(kind: type[Operation], index: int, **settings: Any) -> Operation:
         read = arrays if kind is Program else array
-        weights = {name: read(f"{index}.{name}") for name in _field_names(kind, static=False)}
+        weights: dict[str, Any] = {name: read(f"{index}.{name}") for name in _field_names(kind, static=False)}
         return kind(**weights, **settings)
 
     inputs = Inputs(*map(array, _INPUT_ARRAYS), image=layout["image"], n_states=layout["n_states"])

@@ -35,7 +35,7 @@ def _check_choices(scores: np.ndarray, chosen: np.ndarray, legal: np.ndarray) ->
     differing = own != chosen
     if (differing & ~near_tie).any() or differing.mean() > 0.01:
         raise Unconvertible(
-            f"once converted, it takes another action than in onnxruntime at {differing.sum()} of {len(own)} observations"
+            f"once converted, its action differs from onnxruntime's at {differing.sum()} of {len(own)} observations"
         )
 
 

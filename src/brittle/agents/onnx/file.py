@@ -1,6 +1,7 @@
 """A model's file, and the weight files beside it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +57,10 @@ def _check_shapes(model: Any) -> None:
     """Before onnxruntime allocates them. This also sees past operators that cannot be converted."""
     for sparse in _parts(model, "SparseTensorProto"):
         check_elements(sparse.dims)
-    for value in import_extra("onnx.shape_inference", "onnx").infer_shapes(model).graph.value_info:
-        check_elements([max(1, dimension.dim_value) for dimension in value.type.tensor_type.shape.dim])
+    inference = import_extra("onnx.shape_inference", "onnx")
+    with suppress(inference.InferenceError):  # onnxruntime is more lenient, and it decides what is a valid model
+        for value in inference.infer_shapes(model).graph.value_info:
+            check_elements([max(1, dimension.dim_value) for dimension in value.type.tensor_type.shape.dim])
 
 
 def open_model(path: Path) -> tuple[Any, UserFile]:

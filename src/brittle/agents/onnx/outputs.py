@@ -85,6 +85,11 @@ def _discrete(answers: dict[str, np.ndarray], again: dict[str, np.ndarray], coun
         )
     if any(not np.array_equal(choices(answers[name]), choices(answers[usable[0]])) for name in usable):
         raise InputError(f"The outputs {', '.join(usable)} give different actions. Name the right one with --output.")
+    if fractions := [choice for choice in choices(answers[usable[0]]).tolist() if not float(choice).is_integer()]:
+        raise InputError(
+            f"The model's output {usable[0]!r} is one number, such as {fractions[0]:g}, which is no action. "
+            f"Export it to give the action, or {count} scores. {WAY_OUT}"
+        )
     return usable[0]
 
 
@@ -98,7 +103,10 @@ def _continuous(answers: dict[str, np.ndarray], actions: BoxActions) -> str:
     possible = [name for name in fitting if len(answers) == 1 or not names.says(name, _NO_ACTION)]
     usable = [name for name in possible if names.says(name, names.ACTION)] or possible
     if not usable or any(not np.array_equal(answers[name], answers[usable[0]]) for name in usable[1:]):
-        raise InputError(f"It is unclear which output of {', '.join(fitting)} is the action. Name it with --output.")
+        raise InputError(
+            f"It is unclear which output of {', '.join(fitting)} is the action. Name it with --output. "
+            "(An export of a Stable-Baselines3 policy gives the action first.)"
+        )
     return usable[0]
 
 

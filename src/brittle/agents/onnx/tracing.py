@@ -139,7 +139,7 @@ class Tracer:
     def _range(self, *operands: Value) -> Value:
         start, limit, delta = (_constant(operand).item() for operand in operands)
         self._record.reserve((max(0, math.ceil((limit - start) / delta)),))
-        return np.arange(start, limit, delta, operands[0].dtype)
+        return np.arange(start, limit, delta, dtype=operands[0].dtype)
 
     @staticmethod
     def _dropout(x: Value, _ratio: Value | None = None, training: Value | None = None, **_: Any) -> Value:
@@ -181,7 +181,8 @@ class Tracer:
 
     def _body(self, graph: Any, outer: Scope, *arguments: Value) -> list[Value]:
         self._count_visit()
-        scope = ChainMap(dict(zip((value.name for value in graph.input), arguments, strict=True)), outer)
+        scope: Scope = ChainMap({}, outer)
+        scope.update(zip((value.name for value in graph.input), arguments, strict=True))
         self.follow(graph, scope)
         return [known(scope, value.name) for value in graph.output]
 

@@ -53,7 +53,8 @@ def is_observed(value: Value | None) -> bool:
 
 
 def _is_weight(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 1 and np.isfinite(value).all()
+    is_real = isinstance(value, np.ndarray) and value.dtype.kind == "f"
+    return is_real and value.size > 1 and bool(np.isfinite(value).all())
 
 
 def _narrowed(value: np.ndarray) -> np.ndarray:

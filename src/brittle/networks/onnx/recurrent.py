@@ -35,11 +35,8 @@ def _gru(
     gates = 2 * len(weight)
     recalled = output @ weight + bias
     keep, reset = jnp.split(gate(sums[:, :gates] + recalled[:, :gates]), 2, axis=-1)
-    if linear_before_reset:
-        carried = reset * recalled[:, gates:]
-    else:
-        carried = (reset * output) @ weight[:, gates:] + bias[gates:]
-    return ((1 - keep) * squash(sums[:, gates:] + carried) + keep * output,)
+    past = reset * recalled[:, gates:] if linear_before_reset else (reset * output) @ weight[:, gates:] + bias[gates:]
+    return ((1 - keep) * squash(sums[:, gates:] + past) + keep * output,)
 
 
 def _one_way(advance: Callable[[Array, _State], _State], sums: Array, state: _State, *, reverse: bool) -> _State:

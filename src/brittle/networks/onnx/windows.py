@@ -67,7 +67,8 @@ class _Window:
 
 
 def _convolution(x: Array, weight: Array, bias: Array | None = None, *, group: int = 1, **settings: Any) -> Array:
-    window = _Window(**settings | {"kernel_shape": weight.shape[2:]})
+    settings["kernel_shape"] = weight.shape[2:]
+    window = _Window(**settings)
     x = window.padded(x)
     is_square = x.ndim == 4 and weight.shape[2] == weight.shape[3] and len(set(window.steps)) == 1
     if is_square and group == 1 and set(window.gaps) == {1}:
