@@ -85,9 +85,14 @@ def _foreign_statistics(path: Path, run: zoo.ZooRun | None, options: LoadOptions
     return None
 
 
-def _read_checkpoint(path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None, options: LoadOptions) -> Agent:
+def _read_checkpoint(
+    path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None, source: EnvSource | None, options: LoadOptions
+) -> Agent:
     stored = None if options.names_statistics else checkpoint.extras.statistics()
-    return checkpoint.agent(options.activation, stored or _foreign_statistics(path, run, options))
+    statistics = stored or _foreign_statistics(path, run, options)
+    return checkpoint.agent(
+        options.activation, statistics, actions=source and source.spaces.actions, action_units=options.action_units
+    )
 
 
 def _black_box(
@@ -113,9 +118,10 @@ def _read_foreign(
             if "data" in archive.namelist():
                 return _read_zip(path, SavedModel(archive), run, options)
     if data[8:9] == b"{":
-        return _read_checkpoint(path, Checkpoint(safetensors.numpy.load(data), path.name, ordered=False), run, options)
+        checkpoint = Checkpoint(safetensors.numpy.load(data), path.name, ordered=False)
+        return _read_checkpoint(path, checkpoint, run, source, options)
     if data.startswith((b"PK", b"\x80")):
-        return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, options)
+        return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, source, options)
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
         source, probes = _need_env(source, path.name)
         statistics = _foreign_statistics(path, run, options)
