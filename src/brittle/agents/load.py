@@ -17,7 +17,7 @@ from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.calling import agent_from_code
 from brittle.agents.crop import CropAgent
 from brittle.agents.function import FunctionAgent
-from brittle.agents.onnx import read_onnx
+from brittle.agents.onnx.reader import read_onnx
 from brittle.agents.own_statistics import own_statistics
 from brittle.agents.sb3 import SavedModel
 from brittle.agents.state_dict import Checkpoint
@@ -85,9 +85,14 @@ def _foreign_statistics(path: Path, run: zoo.ZooRun | None, options: LoadOptions
     return None
 
 
-def _read_checkpoint(path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None, options: LoadOptions) -> Agent:
+def _read_checkpoint(
+    path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None, source: EnvSource | None, options: LoadOptions
+) -> Agent:
     stored = None if options.names_statistics else checkpoint.extras.statistics()
-    return checkpoint.agent(options.activation, stored or _foreign_statistics(path, run, options))
+    statistics = stored or _foreign_statistics(path, run, options)
+    return checkpoint.agent(
+        options.activation, statistics, actions=source and source.spaces.actions, action_units=options.action_units
+    )
 
 
 def _black_box(
@@ -113,17 +118,14 @@ def _read_foreign(
             if "data" in archive.namelist():
                 return _read_zip(path, SavedModel(archive), run, options)
     if data[8:9] == b"{":
-        return _read_checkpoint(path, Checkpoint(safetensors.numpy.load(data), path.name, ordered=False), run, options)
+        checkpoint = Checkpoint(safetensors.numpy.load(data), path.name, ordered=False)
+        return _read_checkpoint(path, checkpoint, run, source, options)
     if data.startswith((b"PK", b"\x80")):
-        return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, options)
+        return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, source, options)
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
         source, probes = _need_env(source, path.name)
         statistics = _foreign_statistics(path, run, options)
-        model = read_onnx(path, source.spaces, probes.obs, options.output)
-        agent = _black_box(model, path.name, source, probes, statistics, rescaled=False)
-        agent = replace(agent, origin=replace(agent.origin, files=model.files))
-        # The model reads the keys in the order of its statistics, and `fit` refuses any other.
-        return replace(agent, origin=replace(agent.origin, layout=statistics.layout)) if statistics else agent
+        return read_onnx(path, source, probes, statistics, output=options.output, action_units=options.action_units)
     raise InputError(f"{path} is corrupt, or no agent: not a Stable-Baselines3 zip, safetensors, a state dict or ONNX.")
 
 
