@@ -349,4 +349,4 @@ def test_behaviour_is_cloned_from_unpaired_rows(tmp_path):
 def test_large_whole_numbers_are_read_exactly(cell, tmp_path):
     header = "obs" if "[" in cell else "obs_0,obs_1"
     (tmp_path / "log.csv").write_text(f"{header},action\n{cell.format(2**60 + 1, 3)},0\n")
-    assert read_table(tmp_path / "log.csv", source_of("walk").spaces).observations.tolist() == [[2**60 + 1, 3]]
+    assert read_table(tmp_path / "log.csv", source_of("walk")).observations.tolist() == [[2**60 + 1, 3]]

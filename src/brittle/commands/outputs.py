@@ -14,6 +14,7 @@ from brittle.provenance import sha256_of
 from brittle.runs.files import write_atomically
 
 _RECORDED_ARRAYS = {"format", "observations", "actions", "rewards", "next_observations", "terminated", "truncated"}
+_OPTIONAL_ARRAYS = {"atari", "action_bounds", "action_masks"}
 
 
 def _receipt(path: Path) -> Path:
@@ -30,7 +31,7 @@ def note_written(path: Path) -> None:
 def is_recording(path: Path) -> bool:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return {name.removesuffix(".npy") for name in archive.namelist()} - {"atari"} == _RECORDED_ARRAYS
+            return {name.removesuffix(".npy") for name in archive.namelist()} - _OPTIONAL_ARRAYS == _RECORDED_ARRAYS
     return _receipt(path).exists()
 
 

@@ -1,5 +1,6 @@
 """The cells of a table as numbers, vectors and flags. A cell that cannot be read for certain is named."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,12 @@ _DECORATION = r"np\.\w+|array|tensor|,?\s*dtype=[\w.]+|[\[\]()]"
 
 def _as_numbers(texts: Any) -> np.ndarray:
     """Whole numbers stay integers, since a float cannot hold the largest."""
-    return np.asarray(pd.to_numeric(np.asarray(texts, object), errors="coerce"))
+    texts = np.asarray(texts, object)
+    numbers = np.asarray(pd.to_numeric(texts, errors="coerce"))
+    if numbers.dtype.kind == "f" and np.isfinite(numbers).all():
+        with suppress(ValueError):  # pandas takes more spellings than Python, but may miss a float's last bits
+            return texts.astype(float)
+    return numbers
 
 
 class Cells:
@@ -61,11 +67,15 @@ class Cells:
 
     def holds_vectors(self, column: str) -> bool:
         first = self.table[column].iloc[0]
-        return first.startswith(("[", "(", "array", "tensor")) or len(first.split()) > 1 or first.count(",") > 1
+        listed = len(first.split()) > 1 or first.count(",") > 1 or (first.count(".") > 1 and "," in first)
+        return first.startswith(("[", "(", "array", "tensor")) or listed
 
     def vectors(self, column: str) -> np.ndarray:
         """A column of printed lists or arrays."""
-        text = self._text(column).str.replace(_DECORATION, " ", regex=True).str.strip()
+        return self._vectors(column, self._text(column))
+
+    def _vectors(self, column: str, text: Any) -> np.ndarray:
+        text = text.str.replace(_DECORATION, " ", regex=True).str.strip()
         if (
             text.str.contains(r"\d,\d").any()
             and not text.str.contains(r"\.|,\s").any()
@@ -93,6 +103,13 @@ class Cells:
         flags = self.table[column].str.lower().str.strip("[]").map(_FLAGS)
         self.refuse(column, flags.isna(), "is neither true nor false. Use true and false, or 1 and 0.")
         return flags.to_numpy(bool)
+
+    def flag_rows(self, columns: list[str]) -> np.ndarray:
+        """A column for each flag, or one column of printed lists of them."""
+        if len(columns) > 1:
+            return np.stack([self.flags(column) for column in columns], axis=1)
+        text = self.table[columns[0]].str.replace(r"(?i)(np\.)?true_?", " 1 ", regex=True)
+        return self._vectors(columns[0], text.str.replace(r"(?i)(np\.)?false_?", " 0 ", regex=True))
 
     def times(self, column: str) -> np.ndarray:
         """Numbers or ISO dates, and NaN for anything else."""

@@ -1,12 +1,13 @@
 """How an environment's observations change in one step, measured by playing it."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
+from brittle.envs.actions import BoxActions
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
 from brittle.seeds import stream
@@ -16,6 +17,7 @@ _NEIGHBOURS = 8
 _MOST_FEATURES = 128
 _PROJECTED = 48
 _CALIBRATION = 1000
+_NEIGHBOURS_A_SLOPE = 5
 
 
 class Played(NamedTuple):
@@ -25,16 +27,21 @@ class Played(NamedTuple):
     truncated: bool
 
 
-def play_actions(env: GuardedEnv, actions: np.ndarray, seed: int) -> Played:
+def play_actions(env: GuardedEnv, actions: np.ndarray, seed: int, *, masked: bool) -> Played:
+    """The actions come from another episode, so a random legal one stands in for each that is illegal here."""
+    rng = np.random.default_rng(seed)
     observations = [env.reset(seed)]
+    played = actions.copy()
     terminated = False
     truncated = False
-    for action in actions:
-        observation, _, terminated, truncated = env.step(action)
+    for step, action in enumerate(actions):
+        if masked and env.mask is not None and not env.mask[action]:
+            played[step] = env.random_action(rng)
+        observation, _, terminated, truncated = env.step(played[step])
         observations.append(observation)
         if terminated or truncated:
             break
-    return Played(np.stack(observations), actions[: len(observations) - 1], terminated, truncated)
+    return Played(np.stack(observations), played[: len(observations) - 1], terminated, truncated)
 
 
 def z_score(differences: np.ndarray) -> np.ndarray:
@@ -85,6 +92,10 @@ class Dynamics:
         self._spread = self._seen.std(0) + 1e-12
         self._calibrate()
 
+    def _random_actions(self, count: int) -> np.ndarray:
+        actions = self._source.spaces.actions
+        return actions.uniform(self._rng.random((count, *actions.shape)))
+
     def _play(self, scripts: Sequence[np.ndarray]) -> list[Played]:
         spaces = self._source.spaces
         budget = _STEPS // (2 if spaces.kind == "image" else 1)
@@ -92,11 +103,12 @@ class Dynamics:
         played = 0
         with closing(GuardedEnv(self._source)) as env:
             while played < budget:
-                actions = self._rng.integers(spaces.n_actions, size=budget // 8)
+                actions = self._random_actions(budget // 8)
                 if len(episodes) % 2:
                     script = scripts[len(episodes) // 2 % len(scripts)][: len(actions)]
                     actions[: len(script)] = script
-                episodes.append(play_actions(env, actions, stream(0, "dynamics", len(episodes))))
+                seed = stream(0, "dynamics", len(episodes))
+                episodes.append(play_actions(env, actions, seed, masked=self._source.is_masked))
                 played += len(episodes[-1].actions)
         return episodes
 
@@ -107,16 +119,34 @@ class Dynamics:
         parts = np.array_split(flat, 1 + flat.size // 2**22)
         return np.concatenate([(part.astype(float) - self._origin) @ self._projection for part in parts])
 
+    def _alike(self, actions: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Groups of these steps, each with the model's steps that have the same action. Box actions are one group."""
+        if self._source.spaces.is_continuous:
+            yield np.ones(len(actions), bool), np.ones(len(self._actions), bool)
+            return
+        for action in np.intersect1d(actions, self._actions):
+            yield actions == action, self._actions == action
+
+    def _unit(self, actions: np.ndarray) -> np.ndarray:
+        """Box actions as they are executed, from -1 to 1. Discrete ones have no coordinates."""
+        space = self._source.spaces.actions
+        return space.to_unit(space.clip(actions)) if isinstance(space, BoxActions) else np.zeros((len(actions), 0))
+
+    def _places(self, features: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Coordinates in which similar steps lie close together."""
+        return np.column_stack([features * self._metric, self._unit(actions) * (self._metric * self._spread).max()])
+
     def _departures(self, features: np.ndarray, actions: np.ndarray, own: np.ndarray | None = None) -> Departures:
         """Steps of the model's own episodes, `own`, are compared only with other episodes, as a log's are."""
         from scipy.spatial.distance import cdist  # slow to import, and most logs need no model
 
         changes = np.zeros((len(actions), _NEIGHBOURS, features.shape[1]))
         distance = np.full(len(actions), np.inf)
-        for action in np.intersect1d(actions, self._actions):
-            asked = actions == action
-            known = np.resize(pool := np.flatnonzero(self._actions == action), max(len(pool), _NEIGHBOURS))
-            apart = cdist(features[asked] * self._metric, self._seen[self._rows[known]] * self._metric)
+        places = self._places(features, actions)
+        known_places = self._places(self._seen[self._rows], self._actions)
+        for asked, alike in self._alike(actions):
+            known = np.resize(pool := np.flatnonzero(alike), max(len(pool), _NEIGHBOURS))
+            apart = cdist(places[asked], known_places[known])
             if own is not None:
                 apart[own[asked, None] == self._episode[self._rows[known]]] = np.inf
             changes[asked] = self._changes[known[apart.argpartition(_NEIGHBOURS - 1)[:, :_NEIGHBOURS]]]
@@ -133,9 +163,7 @@ class Dynamics:
             return errors
         # In a picture the same move recurs against any background, so the whole change is looked up as well.
         whole = np.zeros(len(change))
-        for action in np.intersect1d(steps.actions, self._actions):
-            asked = steps.actions == action
-            known = self._actions == action
+        for asked, known in self._alike(steps.actions):
             squares = np.square(self._changes[known]).sum(1) - 2 * change[asked] @ self._changes[known].T
             if own is not None:
                 squares[own[asked, None] == self._episode[self._rows[known]]] = np.square(self._spread).sum()
@@ -196,6 +224,32 @@ class Dynamics:
 
     def surprise(self, steps: Departures, following: np.ndarray) -> np.ndarray:
         return np.log1p(self._errors(steps, self._features(following)) / self._scale) @ self._weights
+
+    def shares_of_effect(
+        self, observations: np.ndarray, following: np.ndarray, actions: np.ndarray, rivals: np.ndarray
+    ) -> np.ndarray:
+        """Where each step's change lies, from 0 for what its Box action would cause to 1 for what its rival would.
+
+        Both come from a linear fit to the nearest steps. Steps at which it cannot tell them apart are left out.
+        """
+        features = self._features(observations)
+        changes = self._features(following) - features
+        known = self._seen[self._rows]
+        known_actions = self._unit(self._actions)
+        count = _NEIGHBOURS_A_SLOPE * (known.shape[1] + known_actions.shape[1] + 1)
+        shares = []
+        for start, change, action, rival in zip(
+            features, changes, self._unit(actions), self._unit(rivals), strict=True
+        ):
+            offsets = (known - start) * self._metric
+            near = np.square(offsets).sum(1).argsort()[:count]
+            inputs = np.column_stack([np.ones(len(near)), offsets[near], known_actions[near] - action])
+            fit = np.linalg.lstsq(inputs, self._changes[near], rcond=1e-4)[0]
+            noise = (inputs @ fit - self._changes[near]).std(0) + 1e-4 * self._spread
+            effect = (rival - action) @ fit[-len(action) :] / noise
+            if effect @ effect > 4:
+                shares.append((change - fit[0]) / noise @ effect / (effect @ effect))
+        return np.array(shares)
 
     @functools.cached_property
     def time_limit(self) -> int | None:

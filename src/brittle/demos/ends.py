@@ -14,7 +14,7 @@ from brittle.seeds import stream
 def _is_time_limit(actions: np.ndarray, is_shared: bool, source: EnvSource) -> bool:
     """Whether a log's longest episode was cut short. The environment tells, if it too ends after these actions."""
     with closing(GuardedEnv(source)) as env:
-        played = play_actions(env, actions, stream(0, "ends"))
+        played = play_actions(env, actions, stream(0, "ends"), masked=source.is_masked)
     if len(played.actions) == len(actions) and (played.terminated or played.truncated):
         return not played.terminated
     return is_shared and len(actions) % 50 == 0
@@ -42,7 +42,7 @@ def terminal_states(log: Log, ends: np.ndarray, age: np.ndarray | None, source: 
         return ends & (age < source.time_limit)
     longest = ends & (age == age[ends].max())
     row = longest.argmax()
-    actions = np.resize(log.actions[max(0, row + 1 - age[row]) : row + 1], age[row])
+    actions = log.actions[np.resize(np.arange(max(0, row + 1 - age[row]), row + 1), age[row])]
     return ends & ~longest if _is_time_limit(actions, longest.sum() > max(1, ends.sum() / 10), source) else ends
 
 

@@ -23,12 +23,12 @@ def load_demonstrations(given: str | Path | Demonstrations, source: EnvSource) -
             raise InputError(f"No such file or local Minari dataset: {path}")
         check_file(path, MAX_DEMOS_BYTES)
         if zipfile.is_zipfile(path):
-            return demonstrations_from(read_npz(path), source)
+            return demonstrations_from(read_npz(path, source), source)
         if path.suffix.lower() == ".npz":
             raise InputError(f"{path} is corrupt: it is no NumPy archive.")
         from brittle.demos.table import read_table  # only tables need pandas, which is slow to import
 
-        return demonstrations_from(read_table(path, source.spaces), source)
+        return demonstrations_from(read_table(path, source), source)
 
 
 def source_for(given: str | Path | Demonstrations, source: EnvSource) -> EnvSource:
@@ -39,7 +39,7 @@ def source_for(given: str | Path | Demonstrations, source: EnvSource) -> EnvSour
         return source
     with as_input_error(f"Cannot read demonstrations from {given}"):
         check_file(Path(given), MAX_DEMOS_BYTES)
-        shape = read_npz(Path(given)).observations.shape[1:]
+        shape = read_npz(Path(given), source).observations.shape[1:]
         frames = recorded_frames(Path(given))
         return source.showing_agent(shape, frames) if frames else source.showing(shape)
 
@@ -48,6 +48,6 @@ def save_demonstrations(demos: Demonstrations, source: EnvSource, path: Path) ->
     if path.suffix.lower() in (".csv", ".tsv"):
         from brittle.demos.table import write_table
 
-        write_table(demos, source.spaces.action_start, path)
+        write_table(demos, source.spaces, path)
     else:
         write_npz(demos, source, path)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from brittle.demos.names import FLAGS
+from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
 from brittle.errors import InputError
@@ -30,6 +31,9 @@ class Log:
     step: np.ndarray | None = None
     step_is_time: bool = False  # in ticks of the log's own, which need not be the environment's steps
     clocks: tuple[np.ndarray, ...] = ()  # times and row numbers, which may give the order
+    masks: np.ndarray | None = None  # the legal actions, read only for a masked environment
+    stated_box: BoxActions | None = None  # this and the next: where the file names the actions' space
+    stated_discrete: bool = False
     notes: tuple[str, ...] = ()
 
     @property
@@ -122,20 +126,8 @@ def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
     return values.astype(spaces.dtype, copy=False)
 
 
-def _actions(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
-    allowed = np.arange(spaces.n_actions) + spaces.action_start
-    if values.size != len(values):
-        raise InputError(f"Each action has the shape {values.shape[1:]}, but brittle needs one whole number.")
-    if not (valid := np.isin(values.ravel(), allowed)).all():
-        step = valid.argmin()
-        raise InputError(
-            f"Step {step + 1} has the action {values.ravel()[step]:g}, but {env}'s are {allowed[0]} to {allowed[-1]}."
-        )
-    return values.ravel().astype(np.int32) - spaces.action_start
-
-
 def checked(log: Log, source: EnvSource) -> Log:
-    """With observations as the environment shows them, and actions as indices from 0."""
+    """With observations as the environment shows them."""
     spaces = source.spaces
     count = len(log.actions)
     if not count:
@@ -149,7 +141,6 @@ def checked(log: Log, source: EnvSource) -> Log:
     return replace(
         log,
         observations=_observations(log.observations, spaces, source.name),
-        actions=_actions(log.actions, spaces, source.name),
         rewards=rewards,
         next_observations=None if following is None else _observations(following, spaces, source.name),
     )

@@ -7,6 +7,7 @@ from brittle.errors import InputError
 
 _ID = r"(_?(ids?|idx|index|ind|indices|no|nr|num|number|rank))?"
 _WORKER = r"(sub_?|vec_?)?env(ironment)?|worker|actor|rank|instance|proc(ess)?|pid|thread|runner|replica|run|sim"
+ACTION = r"a|acts?|actions?"
 FLAGS = {
     "terminated": r"(is_)?terminateds?|terminations?",
     "truncated": r"(infos?_)?(is_|time_?limit_)?(truncateds?|truncations?|truncs?|time_?outs?|timed_out)|time_?limit",
@@ -16,7 +17,8 @@ FLAGS = {
     "start": r"(episode|ep)_starts?|is_(first|start)|new_episode",
 }
 _ROLES = FLAGS | {
-    "action": r"a|acts?|actions?",
+    "action": ACTION,
+    "mask": r"actions?_?masks?(_?\d+)?",
     "reward": r"r|rews?|rewards?",
     "episode": rf"(episodes?|eps?|traj|trajectory){_ID}",
     "worker": rf"({_WORKER})s?{_ID}|(agent|client|node|robot)_?(id|idx|index)",

@@ -12,12 +12,14 @@ import numpy as np
 from brittle.demos.base import Demonstrations
 from brittle.demos.log import Log, read_counters, read_flags, read_labels
 from brittle.demos.names import FLAGS, find_roles, plain, unread_ends
+from brittle.envs.actions import BoxActions
 from brittle.envs.sb3_atari import AtariSettings
 from brittle.envs.source import EnvSource
+from brittle.envs.spaces import Spaces
 from brittle.errors import InputError, check_format
 from brittle.runs.files import replacing
 
-FORMAT = 1
+FORMAT = 2  # it adds Box actions and masks; an archive with neither keeps format 1, which older releases read
 _OBSERVATIONS = r"(observations?|obs|obses|states?|s)"
 _NEXT_OBSERVATIONS = rf"(next|new)_?{_OBSERVATIONS}|{_OBSERVATIONS}_?(next|prime|tp1|2)"
 _LENGTHS = r"((episode|ep|traj|trajectory)_)?(lengths?|lens?)"
@@ -26,17 +28,22 @@ _LENGTHS = r"((episode|ep|traj|trajectory)_)?(lengths?|lens?)"
 def write_npz(demos: Demonstrations, source: EnvSource, path: Path) -> None:
     assert demos.rewards is not None
     frames: dict[str, Any] = {"atari": json.dumps(asdict(source.atari))} if source.atari else {}
+    actions = source.spaces.actions
+    newer: dict[str, Any] = {} if demos.masks is None else {"action_masks": demos.masks}
+    if isinstance(actions, BoxActions):
+        newer["action_bounds"] = np.reshape([actions.lows, actions.highs], (2, *actions.env_shape))
     with replacing(path) as file:
         np.savez_compressed(
             file,
-            format=FORMAT,
+            format=FORMAT if newer else 1,
             observations=demos.observations,
-            actions=demos.actions + source.spaces.action_start,
+            actions=demos.actions if source.spaces.is_continuous else demos.actions + source.spaces.action_start,
             rewards=demos.rewards,
             next_observations=demos.next_observations,
             terminated=demos.terminated,
             truncated=demos.last & ~demos.terminated,
             **frames,
+            **newer,
         )
 
 
@@ -92,12 +99,27 @@ def _filled(log: Log, axes: tuple[int, ...]) -> np.ndarray:
     return filled.ravel() | doubtful | log.flagged
 
 
-def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str) -> Log:
+def _is_stacked(actions: np.ndarray, seen: np.ndarray, spaces: Spaces) -> bool:
+    """Whether a second axis counts environments or episodes, and not the numbers of one action."""
+    if actions.ndim < 2 or actions.shape[1] < 2 or seen.shape[:2] != actions.shape[:2]:
+        return False
+    return actions.shape[1:] != spaces.actions.shape and math.prod(seen.shape[1:]) != math.prod(spaces.shape)
+
+
+def _stated_actions(arrays: Any) -> dict[str, Any]:
+    """A log's fields for what `record` says of the actions."""
+    if "format" not in arrays:
+        return {}
+    if "action_bounds" not in arrays:
+        return {"stated_discrete": True}
+    low, high = arrays["action_bounds"]
+    return {"stated_box": BoxActions(tuple(low.ravel().tolist()), tuple(high.ravel().tolist()), low.shape)}
+
+
+def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str, source: EnvSource) -> Log:
     actions = arrays[roles["action"][0]]
     seen = arrays[observations]
-    stacked = actions.ndim > 1 and actions.shape[1] > 1 and seen.shape[:2] == actions.shape[:2]
-    if stacked and actions.ndim == 2 and actions.shape == seen.shape and (actions.sum(1) == 1).all():
-        stacked = False  # one-hot actions, which are refused later
+    stacked = _is_stacked(actions, seen, source.spaces)
     axes = actions.shape[: 1 + stacked]
     count = math.prod(axes)
     kept = np.ones(count, bool)
@@ -144,7 +166,9 @@ def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str) -> Log
         next_observations=rows(following) if following else None,
         workers=workers,
         episode=episode,
+        masks=rows(roles["mask"][0]) if "mask" in roles and source.is_masked else None,
         notes=unread_ends(name for name in arrays if name not in taken),
+        **_stated_actions(arrays),
         **read_flags(roles, flags),
         **read_counters(numbers("step"), numbers("clock", "index")),
     )
@@ -156,7 +180,7 @@ def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str) -> Log
     return replace(log.select(np.flatnonzero(kept)), notes=(*log.notes, note))
 
 
-def read_npz(path: Path) -> Log:
+def read_npz(path: Path, source: EnvSource) -> Log:
     with np.load(path, allow_pickle=False) as arrays:
         names = set(arrays)
         check_format(path, arrays.get("format", FORMAT), FORMAT)
@@ -165,5 +189,5 @@ def read_npz(path: Path) -> Log:
         roles = find_roles(arrays)
         observations = _named(arrays, _OBSERVATIONS)
         if observations and "action" in roles:
-            return _by_name(arrays, roles, observations)
+            return _by_name(arrays, roles, observations, source)
     raise InputError(f"{path} holds {', '.join(sorted(names)[:8])}; brittle needs `observations` and `actions`.")

@@ -1,6 +1,7 @@
 """Whether neighbouring rows follow one another as the environment's steps do, where the log does not say."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from brittle.demos.log import Log
 from brittle.envs.source import EnvSource
 
 _SAMPLE = 1000
+_FITTED = 200
 _SCANNED_AT_ONCE = 4000
 _PERIODS = (*range(2, 17), 20, 24, 32, 48, 64)
 _LONGEST_BLOCK = 2048
@@ -72,6 +74,16 @@ class Succession:
         """Whether the row after each end is the final observation, as Gymnasium's vector environments give it."""
         ends = _some(ends[ends < len(self._rows) - 2])
         return self._is_jumpier(ends + 1, ends) and self.dynamics.could_start(self._seen(ends + 2)).mean() > 0.9
+
+    def shares_of_effect(self, reading: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """For some steps: 0 if what followed fits the Box action as it is logged, and 1 if it fits this `reading`."""
+        following = self._log.next_observations
+        rows = _some(np.flatnonzero(self._links.follows | (following is not None)), _FITTED)
+        if not len(rows):
+            return np.zeros(0)
+        after = self._seen(rows + 1) if following is None else following[self._rows[rows]]
+        actions = self._log.actions[self._rows[rows]]
+        return self.dynamics.shares_of_effect(self._seen(rows), after, actions, reading(actions))
 
     def _length_doubt(self) -> str | None:
         """All that can be checked where one observation says nothing of the next."""

@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from brittle.demos.action_columns import action_columns, number_in, opens_action
 from brittle.demos.base import Demonstrations
 from brittle.demos.cells import Cells
 from brittle.demos.log import Log, read_counters, read_flags, read_labels
 from brittle.demos.names import find_roles, has_role, plain, unread_ends
+from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
 from brittle.errors import InputError
 from brittle.runs.files import write_atomically
@@ -30,9 +32,12 @@ def _find_header(path: Path) -> tuple[int, str, list[str]]:
         for position, line in enumerate(itertools.islice(iter(lambda: file.readline(2**16), ""), _TITLE_ROWS)):
             for separator in "\t;,|":
                 names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                if sum(map(bool, names)) > 1 and any(has_role(name, "action") for name in names):
+                if sum(map(bool, names)) > 1 and any(map(opens_action, names)):
                     return position, separator, [name.strip() for name in names]
-    raise InputError(f"{path} has no header with a column named `action`. Save it as UTF-8 CSV, with a header row.")
+    raise InputError(
+        f"{path} has no header with a column named `action`, or `action_0`, `action_1` and so on. "
+        "Save it as UTF-8 CSV, with a header row."
+    )
 
 
 def _read_cells(path: Path) -> Cells:
@@ -102,9 +107,21 @@ def _labels(cells: Cells, columns: list[str]) -> np.ndarray:
     return read_labels([cells.table[column].to_numpy() for column in columns])
 
 
-def read_table(path: Path, spaces: Spaces) -> Log:
+def _actions(cells: Cells, columns: list[str], spaces: Spaces) -> np.ndarray:
+    actions = cells.values(columns)
+    if not spaces.is_continuous and actions.shape[1] == 1:
+        allowed = np.arange(spaces.n_actions) + spaces.action_start
+        cause = "The log's actions seem continuous. " if (actions % 1).mean() > 0.1 else ""
+        problem = f"is not a discrete action from {allowed[0]} to {allowed[-1]}. {cause}Check --env."
+        cells.refuse(columns[0], ~np.isin(actions[:, 0], allowed), problem)
+    return actions
+
+
+def read_table(path: Path, source: EnvSource) -> Log:
+    spaces = source.spaces
     cells = _read_cells(path)
     roles = find_roles(cells.table.columns)
+    roles["action"] = action_columns(cells.table.columns, roles.get("action", []), continuous=spaces.is_continuous)
     size = math.prod(spaces.shape)
     present, following = _other_columns(cells, roles)
     if len(present) + len(roles.get("worker", ())) == size and not any(map(cells.holds_vectors, present.values())):
@@ -115,33 +132,36 @@ def read_table(path: Path, spaces: Spaces) -> Log:
     if len(successors) != len(features) and any(re.fullmatch(_OBSERVATION, name) for name in following):
         successors = _feature_columns(following, cells, size)
 
-    actions = cells.values(roles["action"])
-    allowed = np.arange(spaces.n_actions) + spaces.action_start
-    cells.refuse(
-        roles["action"][0], ~np.isin(actions, allowed).all(1), f"is not an action from {allowed[0]} to {allowed[-1]}."
-    )
+    masks = sorted(roles.get("mask", ()), key=number_in) if source.is_masked else []
     steps = [cells.numbers([column])[:, 0] for column in roles.get("step", ())]
     clocks = [cells.times(column) for column in (*roles.get("clock", ()), *roles.get("index", ()))]
     return Log(
         observations=cells.values(features),
-        actions=actions,
+        actions=_actions(cells, roles["action"], spaces),
         rewards=cells.values(roles["reward"]) if "reward" in roles else None,
         next_observations=cells.values(successors) if len(successors) == len(features) else None,
         workers=(_labels(cells, roles["worker"]),) if "worker" in roles else (),
         episode=_labels(cells, roles["episode"]) if "episode" in roles else None,
+        masks=cells.flag_rows(masks) if masks else None,
         notes=unread_ends(column for column in present.values() if column not in features),
         **read_flags(roles, cells.flags),
         **read_counters(steps, [clock for clock in clocks if np.isfinite(clock).all()]),
     )
 
 
-def write_table(demos: Demonstrations, action_start: int, path: Path) -> None:
-    def features(prefix: str, values: np.ndarray) -> dict[str, np.ndarray]:
-        return {f"{prefix}_{index}": column for index, column in enumerate(values.reshape(len(values), -1).T)}
+def _numbered(prefix: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"{prefix}_{index}": column for index, column in enumerate(values.reshape(len(values), -1).T)}
 
-    columns = {**features("obs", demos.observations), "action": demos.actions + action_start, "reward": demos.rewards}
-    columns |= features("next_obs", demos.next_observations)
+
+def write_table(demos: Demonstrations, spaces: Spaces, path: Path) -> None:
+    actions = (
+        _numbered("action", demos.actions) if spaces.is_continuous else {"action": demos.actions + spaces.action_start}
+    )
+    columns = {**_numbered("obs", demos.observations), **actions, "reward": demos.rewards}
+    columns |= _numbered("next_obs", demos.next_observations)
     columns |= {"terminated": demos.terminated, "truncated": demos.last & ~demos.terminated}
+    if demos.masks is not None:
+        columns |= _numbered("action_mask", demos.masks)
     write_atomically(
         path, pd.DataFrame(columns).to_csv(index=False, sep="\t" if path.suffix.lower() == ".tsv" else ",")
     )

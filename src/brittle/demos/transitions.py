@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from brittle.demos.actions import check_legal, with_checked_actions
 from brittle.demos.base import Demonstrations
 from brittle.demos.ends import pays_for_ending, terminal_states
 from brittle.demos.links import Links, changes, clock_gaps, leads_to
 from brittle.demos.log import Log, checked
 from brittle.demos.order import likely_orders
 from brittle.demos.succession import Succession
+from brittle.demos.units import within_bounds
+from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
 
 _NO_ENDS = "DQfD needs to know where episodes end. Add `terminated` and `truncated`, or `done`, to the log."
@@ -104,8 +107,11 @@ def _shows_resets(log: Log, ends: np.ndarray) -> bool:
 
 
 def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
-    log, links, evidence, doubt = _best_order(checked(log, source), source)
+    log, links, evidence, doubt = _best_order(with_checked_actions(checked(log, source), source), source)
     order = links.order
+    check_legal(log, order.rows, source)
+    if isinstance(source.spaces.actions, BoxActions):
+        log = within_bounds(log, source.spaces.actions, evidence, source.name)
     if not np.array_equal(order.rows, np.arange(len(log.actions))):
         log = log.select(order.rows)
     notes = list(log.notes)
@@ -179,6 +185,7 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         has_successor=has_successor,
         episode=episode,
         paid_out=paid_out,
+        masks=log.masks,
         notes=tuple(notes),
         obstacle=obstacle,
     )
