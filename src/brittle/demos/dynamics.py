@@ -18,6 +18,7 @@ _MOST_FEATURES = 128
 _PROJECTED = 48
 _CALIBRATION = 1000
 _NEIGHBOURS_A_SLOPE = 5
+_CLEAR_EFFECT = 2  # in deviations of a fit's errors
 
 
 class Played(NamedTuple):
@@ -27,7 +28,7 @@ class Played(NamedTuple):
     truncated: bool
 
 
-def play_actions(env: GuardedEnv, actions: np.ndarray, seed: int, *, masked: bool) -> Played:
+def play_actions(env: GuardedEnv, actions: np.ndarray, seed: int) -> Played:
     """The actions come from another episode, so a random legal one stands in for each that is illegal here."""
     rng = np.random.default_rng(seed)
     observations = [env.reset(seed)]
@@ -35,7 +36,7 @@ def play_actions(env: GuardedEnv, actions: np.ndarray, seed: int, *, masked: boo
     terminated = False
     truncated = False
     for step, action in enumerate(actions):
-        if masked and env.mask is not None and not env.mask[action]:
+        if env.mask is not None and not env.mask[action]:
             played[step] = env.random_action(rng)
         observation, _, terminated, truncated = env.step(played[step])
         observations.append(observation)
@@ -108,7 +109,7 @@ class Dynamics:
                     script = scripts[len(episodes) // 2 % len(scripts)][: len(actions)]
                     actions[: len(script)] = script
                 seed = stream(0, "dynamics", len(episodes))
-                episodes.append(play_actions(env, actions, seed, masked=self._source.is_masked))
+                episodes.append(play_actions(env, actions, seed))
                 played += len(episodes[-1].actions)
         return episodes
 
@@ -225,10 +226,10 @@ class Dynamics:
     def surprise(self, steps: Departures, following: np.ndarray) -> np.ndarray:
         return np.log1p(self._errors(steps, self._features(following)) / self._scale) @ self._weights
 
-    def shares_of_effect(
+    def rival_errors(
         self, observations: np.ndarray, following: np.ndarray, actions: np.ndarray, rivals: np.ndarray
     ) -> np.ndarray:
-        """Where each step's change lies, from 0 for what its Box action would cause to 1 for what its rival would.
+        """A row a step: how far its change is from what its Box action would cause, and from what its rival would.
 
         Both come from a linear fit to the nearest steps. Steps at which it cannot tell them apart are left out.
         """
@@ -237,7 +238,7 @@ class Dynamics:
         known = self._seen[self._rows]
         known_actions = self._unit(self._actions)
         count = _NEIGHBOURS_A_SLOPE * (known.shape[1] + known_actions.shape[1] + 1)
-        shares = []
+        errors = []
         for start, change, action, rival in zip(
             features, changes, self._unit(actions), self._unit(rivals), strict=True
         ):
@@ -247,9 +248,13 @@ class Dynamics:
             fit = np.linalg.lstsq(inputs, self._changes[near], rcond=1e-4)[0]
             noise = (inputs @ fit - self._changes[near]).std(0) + 1e-4 * self._spread
             effect = (rival - action) @ fit[-len(action) :] / noise
-            if effect @ effect > 4:
-                shares.append((change - fit[0]) / noise @ effect / (effect @ effect))
-        return np.array(shares)
+            error = (change - fit[0]) / noise
+            if np.linalg.norm(effect) > _CLEAR_EFFECT:
+                errors.append(np.linalg.norm([error, error - effect], axis=1))
+        return np.reshape(errors, (-1, 2))
+
+    def change_sizes(self, observations: np.ndarray, following: np.ndarray) -> np.ndarray:
+        return np.abs(self._features(following) - self._features(observations)) @ self._metric
 
     @functools.cached_property
     def time_limit(self) -> int | None:

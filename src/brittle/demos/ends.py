@@ -14,7 +14,7 @@ from brittle.seeds import stream
 def _is_time_limit(actions: np.ndarray, is_shared: bool, source: EnvSource) -> bool:
     """Whether a log's longest episode was cut short. The environment tells, if it too ends after these actions."""
     with closing(GuardedEnv(source)) as env:
-        played = play_actions(env, actions, stream(0, "ends"), masked=source.is_masked)
+        played = play_actions(env, actions, stream(0, "ends"))
     if len(played.actions) == len(actions) and (played.terminated or played.truncated):
         return not played.terminated
     return is_shared and len(actions) % 50 == 0

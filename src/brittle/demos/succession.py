@@ -30,6 +30,10 @@ def _some(rows: np.ndarray, count: int = _SAMPLE) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)[:count]
 
 
+def _parts(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_SCANNED_AT_ONCE, len(rows), _SCANNED_AT_ONCE))
+
+
 class Succession:
     """Evidence on one order of a log's rows. Row numbers here are places in that order."""
 
@@ -53,6 +57,12 @@ class Succession:
         steps = self.dynamics.departures(self._seen(rows), self._log.actions[self._rows[rows]])
         return self.dynamics.covers(steps), [self.dynamics.surprise(steps, self._seen(other)) for other in others]
 
+    def _judged(self, rows: np.ndarray) -> np.ndarray:
+        """Where a mask is only a hint, a log may hold illegal actions, which the model never plays. They change nothing."""
+        if self._source.spaces.masks is None or self._source.is_masked:
+            return rows
+        return rows[(self._seen(rows) != self._seen(rows + 1)).any(tuple(range(1, self._log.observations.ndim)))]
+
     def _onward(self, rows: np.ndarray) -> np.ndarray:
         return self._surprise(rows, rows + 1)[1][0]
 
@@ -75,15 +85,15 @@ class Succession:
         ends = _some(ends[ends < len(self._rows) - 2])
         return self._is_jumpier(ends + 1, ends) and self.dynamics.could_start(self._seen(ends + 2)).mean() > 0.9
 
-    def shares_of_effect(self, reading: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """For some steps: 0 if what followed fits the Box action as it is logged, and 1 if it fits this `reading`."""
+    def rival_errors(self, reading: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """For some steps: how badly what followed fits the Box action as it is logged, and this `reading` of it."""
         following = self._log.next_observations
         rows = _some(np.flatnonzero(self._links.follows | (following is not None)), _FITTED)
         if not len(rows):
-            return np.zeros(0)
+            return np.zeros((0, 2))
         after = self._seen(rows + 1) if following is None else following[self._rows[rows]]
         actions = self._log.actions[self._rows[rows]]
-        return self.dynamics.shares_of_effect(self._seen(rows), after, actions, reading(actions))
+        return self.dynamics.rival_errors(self._seen(rows), after, actions, reading(actions))
 
     def _length_doubt(self) -> str | None:
         """All that can be checked where one observation says nothing of the next."""
@@ -117,7 +127,7 @@ class Succession:
     def doubt(self) -> str | None:
         """Why the rows cannot be taken to follow one another, if they cannot."""
         links = self._links
-        rows = _some(np.flatnonzero(links.follows))
+        rows = _some(self._judged(np.flatnonzero(links.follows)))
         if self._is_still(rows):
             return None
         model = self.dynamics
@@ -148,7 +158,9 @@ class Succession:
         if self._is_jumpier(ends - 1, ends):
             return "the environment resets before the rows that are marked as ends, not after them"
         ordered = z_score(of_peers - onward) > 3 or self._fits(onward[covered], model.of_strangers)
-        if self._misfit(onward[covered]) or not ordered:
+        # Where many pairs are plainly false, more will be that do not show it.
+        jumpy = np.sum(covered & (onward > self._jump)) > max(5, 0.05 * len(rows)) and not self.block
+        if self._misfit(onward[covered]) or not ordered or jumpy:
             return (
                 f"its rows do not follow one another as the steps of {self._source.name} do, "
                 "so they may be shuffled, thinned or from several environments"
@@ -166,7 +178,7 @@ class Succession:
     def block(self) -> int | None:
         """How many rows each environment writes in its turn, if jumps recur at even places in the file."""
         places = self._rows + 1
-        rows = np.flatnonzero(self._links.follows & (places <= 2 * _SCANNED_AT_ONCE))
+        rows = self._judged(np.flatnonzero(self._links.follows & (places <= 2 * _SCANNED_AT_ONCE)))
         if self._is_still(_some(rows)) or not self.dynamics.informative:
             return None
         surprise = np.concatenate([self._onward(part) for part in np.array_split(rows, 1 + len(rows) // _SAMPLE)])
@@ -181,17 +193,34 @@ class Succession:
                 chances[size] = gammaincc(joins.sum(), rarity[joins].sum())  # Fisher's method
         return min((size for size in chances if chances[size] < 1e-6), key=chances.__getitem__, default=None)
 
+    @property
+    def _jump(self) -> float:
+        """The surprise that lies far beyond any step of the environment."""
+        return self.dynamics.of_successors.max(initial=0) + 0.7
+
+    def _jumps_among(self, rows: np.ndarray, *, until_none: bool = False) -> np.ndarray:
+        found = []
+        for part in _parts(rows):
+            covered, (surprise,) = self._surprise(part, part + 1)
+            found.append(part[covered & (surprise > self._jump)])
+            if until_none and not len(found[-1]):
+                break
+        return np.concatenate(found)
+
+    def _largest_changes_first(self, rows: np.ndarray) -> np.ndarray:
+        sizes = [self.dynamics.change_sizes(self._seen(part), self._seen(part + 1)) for part in _parts(rows)]
+        return rows[np.concatenate(sizes).argsort()[::-1]]
+
     def jumps(self) -> np.ndarray:
         """Single pairs that lie far beyond any step of the environment: joins of logs, and missing rows."""
         found = np.zeros(len(self._rows), bool)
-        rows = _some(np.flatnonzero(self._links.follows), len(found))
+        rows = _some(self._judged(np.flatnonzero(self._links.follows)), len(found))
         if self._is_still(rows[:_SAMPLE]) or not self.dynamics.informative:
             return found
-        limit = self.dynamics.of_successors.max(initial=0) + 0.7
-        for start in range(0, len(rows), _SCANNED_AT_ONCE):
-            part = rows[start : start + _SCANNED_AT_ONCE]
-            covered, (surprise,) = self._surprise(part, part + 1)
-            found[part] = covered & (surprise > limit)
-            if start >= 4 * _SCANNED_AT_ONCE and not found.any():
-                break
+        sample, rest = np.split(rows, [5 * _SCANNED_AT_ONCE])
+        found[self._jumps_among(sample)] = True
+        if found.any() and len(rest):
+            # A step with a Box action is compared with every step of the model, which is too slow for a whole log.
+            hurried = self._source.spaces.is_continuous
+            found[self._jumps_among(self._largest_changes_first(rest) if hurried else rest, until_none=hurried)] = True
         return found | ((self._rows + 1) % self.block == 0) if self.block else found

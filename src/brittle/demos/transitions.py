@@ -132,13 +132,14 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         if not in_order:
             follows = np.zeros_like(follows)  # the few matches are chance
             notes.append("The log's rows do not join into episodes, so each was read as a transition by itself.")
-            if log.done is not None and log.terminated is None and log.truncated is None:
-                notes.append("The log does not mark time limits, so some may have been read as terminal states.")
     elif doubt is not None or not has_ends:
         follows = np.zeros_like(follows)
     elif not links.counted:
         boundary = boundary | _unmarked_time_limits(links, evidence, source)
         follows = follows & ~boundary & ~evidence.jumps()
+
+    if not in_order and log.done is not None and log.terminated is None and log.truncated is None:
+        notes.append("The log does not mark time limits, so some may have been read as terminal states.")
 
     ends = log.flagged
     if links.stride > 1 and links.age is not None and log.next_observations is not None:

@@ -25,13 +25,12 @@ def _may_be_scaled(values: np.ndarray, actions: BoxActions) -> bool:
 
 def _acts_as_scaled(evidence: Succession, actions: BoxActions) -> bool | None:
     """What the observations that followed the actions say, if they are clear."""
-    shares = evidence.shares_of_effect(actions.from_unit)
-    if len(shares) < _FEWEST_TELLING_STEPS:
+    as_logged, rescaled = evidence.rival_errors(actions.from_unit).T
+    if len(rescaled) < _FEWEST_TELLING_STEPS:
         return None
-    lower, middle, upper = np.quantile(shares, [0.25, 0.5, 0.75])
-    if lower > 0.5 and middle < 2:
+    if np.mean(rescaled < 0.5 * as_logged) > 0.6:
         return True
-    return False if upper < 0.5 else None
+    return False if np.mean(as_logged < 0.5 * rescaled) > 0.6 else None
 
 
 def _scale_notes(
