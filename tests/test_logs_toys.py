@@ -73,7 +73,7 @@ POLICIES = {"balanced": lambda obs: int(balance(obs)), "car": lambda obs: 2 * in
 
 @functools.cache
 def source_of(world):
-    return open_env(WORLDS[world]) if isinstance(world, str) else open_env(world)
+    return open_env(WORLDS.get(world, world))
 
 
 @functools.cache

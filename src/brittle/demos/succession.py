@@ -1,7 +1,6 @@
 """Whether neighbouring rows follow one another as the environment's steps do, where the log does not say."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -44,10 +43,13 @@ class Succession:
         self._rows = links.order.rows
         self._episode = np.cumsum(links.boundary) - links.boundary
 
+    def _model(self, actions: np.ndarray) -> Dynamics:
+        scripts = np.split(actions[self._rows], np.flatnonzero(self._links.boundary[:-1])[:1000] + 1)
+        return Dynamics(self._source, scripts, _decimals(self._log.observations))
+
     @functools.cached_property
     def dynamics(self) -> Dynamics:
-        scripts = np.split(self._log.actions[self._rows], np.flatnonzero(self._links.boundary[:-1])[:1000] + 1)
-        return Dynamics(self._source, scripts, _decimals(self._log.observations))
+        return self._model(self._log.actions)
 
     def _seen(self, rows: np.ndarray) -> np.ndarray:
         return self._log.observations[self._rows[np.clip(rows, 0, len(self._rows) - 1)]]
@@ -58,7 +60,7 @@ class Succession:
         return self.dynamics.covers(steps), [self.dynamics.surprise(steps, self._seen(other)) for other in others]
 
     def _judged(self, rows: np.ndarray) -> np.ndarray:
-        """Where a mask is only a hint, a log may hold illegal actions, which the model never plays. They change nothing."""
+        """Where a mask is only a hint, a step that changes nothing may be illegal, and the model has none such."""
         if self._source.spaces.masks is None or self._source.is_masked:
             return rows
         return rows[(self._seen(rows) != self._seen(rows + 1)).any(tuple(range(1, self._log.observations.ndim)))]
@@ -85,15 +87,19 @@ class Succession:
         ends = _some(ends[ends < len(self._rows) - 2])
         return self._is_jumpier(ends + 1, ends) and self.dynamics.could_start(self._seen(ends + 2)).mean() > 0.9
 
-    def rival_errors(self, reading: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """For some steps: how badly what followed fits the Box action as it is logged, and this `reading` of it."""
+    def reading_errors(self, actions: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """For some steps, how badly what followed fits each of two readings of the log's Box actions.
+
+        The model replays the first, so that it has been where the agent was if that one is right.
+        """
         following = self._log.next_observations
         rows = _some(np.flatnonzero(self._links.follows | (following is not None)), _FITTED)
         if not len(rows):
             return np.zeros((0, 2))
-        after = self._seen(rows + 1) if following is None else following[self._rows[rows]]
-        actions = self._log.actions[self._rows[rows]]
-        return self.dynamics.rival_errors(self._seen(rows), after, actions, reading(actions))
+        places = self._rows[rows]
+        after = self._seen(rows + 1) if following is None else following[places]
+        model = self.dynamics if actions is self._log.actions else self._model(actions)
+        return model.rival_errors(self._seen(rows), after, actions[places], rivals[places])
 
     def _length_doubt(self) -> str | None:
         """All that can be checked where one observation says nothing of the next."""

@@ -11,6 +11,7 @@ from brittle.errors import InputError
 
 _FEWEST_TELLING_STEPS = 20
 _NEAR_ONE = 0.98
+_TELLING_SHARE = 0.002  # of a dimension's values, near ±1
 _REMEDY = (
     "Save `low + (action + 1) / 2 * (high - low)` instead, "
     "or give a --wrapper that takes actions from -1 to 1, as Gymnasium's RescaleAction does."
@@ -23,30 +24,31 @@ def _may_be_scaled(values: np.ndarray, actions: BoxActions) -> bool:
     return bounds_differ and bool((np.abs(values) <= 1).mean(0).min() > 0.5)
 
 
-def _acts_as_scaled(evidence: Succession, actions: BoxActions) -> bool | None:
-    """What the observations that followed the actions say, if they are clear."""
-    as_logged, rescaled = evidence.rival_errors(actions.from_unit).T
-    if len(rescaled) < _FEWEST_TELLING_STEPS:
-        return None
-    if np.mean(rescaled < 0.5 * as_logged) > 0.6:
-        return True
-    return False if np.mean(as_logged < 0.5 * rescaled) > 0.6 else None
+def _fits_better(reading: np.ndarray, rival: np.ndarray, evidence: Succession) -> bool:
+    """Whether the observations that followed clearly favour one reading of the actions."""
+    errors, rival_errors = evidence.reading_errors(reading, rival).T
+    return len(errors) >= _FEWEST_TELLING_STEPS and bool(np.mean(errors < 0.5 * rival_errors) > 0.6)
 
 
 def _scale_notes(
     values: np.ndarray, outside: np.ndarray, actions: BoxActions, evidence: Succession, env: str
 ) -> tuple[str, ...]:
     suspicion = f"The log's actions seem to be scaled from -1 to 1, but {env} has {actions}"
-    scaled = _acts_as_scaled(evidence, actions)
-    if scaled:
+    rescaled = actions.from_unit(values)
+    if _fits_better(values, rescaled, evidence):
+        return ()
+    if _fits_better(rescaled, values, evidence):
         raise InputError(f"{suspicion}: the observations change as they would after the rescaled actions. {_REMEDY}")
-    if scaled is False or np.abs(values).max() > 1 + ROUNDING:
+    if np.abs(values).max() > 1 + ROUNDING:
         return ()
     # A gentle agent stays within ±1 too, but has no reason to stop just there.
     at_false_bound = ((values > _NEAR_ONE) & (actions.high != 1)) | ((values < -_NEAR_ONE) & (actions.low != -1))
-    if (at_false_bound & outside).mean(0).max() > 0.002 or outside.all(0).any():
-        raise InputError(f"{suspicion}: they pass those bounds, and never pass ±1. {_REMEDY}")
-    if at_false_bound.mean(0).max() > 0.002:
+    if (at_false_bound & outside).mean(0).max() > _TELLING_SHARE or outside.all(0).any():
+        raise InputError(
+            f"{suspicion}: they pass those bounds, and never pass ±1. {_REMEDY} "
+            "If they are not scaled, save them clipped."
+        )
+    if at_false_bound.mean(0).max() > _TELLING_SHARE:
         return (f"{suspicion}: they reach ±1, and never pass it. They were read as they are. If scaled: {_REMEDY}",)
     return ()
 
