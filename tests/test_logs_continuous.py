@@ -41,7 +41,8 @@ class Crane(gym.Env):
         return self.place, {}
 
     def step(self, action):
-        assert self.action_space.contains(action)
+        if not self.action_space.contains(action):
+            raise ValueError(action)
         self.steps += 1
         self.place = self.place + 0.08 * (action - CENTRE) / RADIUS + 0.03 * np.sin(self.place[::-1])
         late = self.steps == 50
@@ -173,6 +174,12 @@ TABLES = {
 @pytest.mark.parametrize("layout", TABLES)
 def test_actions_are_found_in_a_table(layout, read):
     assert_true(read(TABLES[layout](flat(arrays(played(), DONE)))), played())
+
+
+def test_a_spreadsheets_negative_number_is_no_tuple(read):
+    table = flat(arrays(played("pumping", "Pendulum-v1")))
+    with pytest.raises(InputError, match=r"Row 2, column 'action_0'.*minus sign"):
+        read(table.assign(action_0=["(0.5)", *table.action_0[1:]]), "Pendulum-v1")
 
 
 def test_decimal_commas(read):

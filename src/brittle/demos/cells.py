@@ -72,7 +72,9 @@ class Cells:
 
     def vectors(self, column: str) -> np.ndarray:
         """A column of printed lists or arrays."""
-        return self._vectors(column, self._text(column))
+        text = self._text(column)
+        self.refuse(column, text.str.fullmatch(r"\([\d.]+\)"), "may be negative. Use a minus sign, or no brackets.")
+        return self._vectors(column, text)
 
     def _vectors(self, column: str, text: Any) -> np.ndarray:
         text = text.str.replace(_DECORATION, " ", regex=True).str.strip()

@@ -112,10 +112,11 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
     check_legal(log, order.rows, source)
     if isinstance(source.spaces.actions, BoxActions):
         log = within_bounds(log, source.spaces.actions, evidence, source.name)
-    if not np.array_equal(order.rows, np.arange(len(log.actions))):
+    moved = not np.array_equal(order.rows, np.arange(len(log.actions)))
+    if moved:
         log = log.select(order.rows)
     notes = list(log.notes)
-    if order.basis and doubt is None:
+    if moved and order.basis and doubt is None:
         notes.append(f"The log's rows were put in order by its {' and '.join(order.basis)}.")
     boundary = links.boundary
     follows = links.follows & ~clock_gaps(links) if log.next_observations is None else links.follows
