@@ -42,7 +42,7 @@ def terminal_states(log: Log, ends: np.ndarray, age: np.ndarray | None, source: 
         return ends & (age < source.time_limit)
     longest = ends & (age == age[ends].max())
     row = longest.argmax()
-    actions = np.resize(log.actions[max(0, row + 1 - age[row]) : row + 1], age[row])
+    actions = log.actions[np.resize(np.arange(max(0, row + 1 - age[row]), row + 1), age[row])]
     return ends & ~longest if _is_time_limit(actions, longest.sum() > max(1, ends.sum() / 10), source) else ends
 
 

@@ -10,6 +10,7 @@ from brittle.demos.log import Log
 from brittle.envs.source import EnvSource
 
 _SAMPLE = 1000
+_FITTED = 200
 _SCANNED_AT_ONCE = 4000
 _PERIODS = (*range(2, 17), 20, 24, 32, 48, 64)
 _LONGEST_BLOCK = 2048
@@ -28,6 +29,10 @@ def _some(rows: np.ndarray, count: int = _SAMPLE) -> np.ndarray:
     return np.random.default_rng(0).permutation(rows)[:count]
 
 
+def _parts(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_SCANNED_AT_ONCE, len(rows), _SCANNED_AT_ONCE))
+
+
 class Succession:
     """Evidence on one order of a log's rows. Row numbers here are places in that order."""
 
@@ -38,10 +43,13 @@ class Succession:
         self._rows = links.order.rows
         self._episode = np.cumsum(links.boundary) - links.boundary
 
+    def _model(self, actions: np.ndarray) -> Dynamics:
+        scripts = np.split(actions[self._rows], np.flatnonzero(self._links.boundary[:-1])[:1000] + 1)
+        return Dynamics(self._source, scripts, _decimals(self._log.observations))
+
     @functools.cached_property
     def dynamics(self) -> Dynamics:
-        scripts = np.split(self._log.actions[self._rows], np.flatnonzero(self._links.boundary[:-1])[:1000] + 1)
-        return Dynamics(self._source, scripts, _decimals(self._log.observations))
+        return self._model(self._log.actions)
 
     def _seen(self, rows: np.ndarray) -> np.ndarray:
         return self._log.observations[self._rows[np.clip(rows, 0, len(self._rows) - 1)]]
@@ -50,6 +58,12 @@ class Succession:
         """Which rows the model covers, and the surprise of each of `others` as their successors."""
         steps = self.dynamics.departures(self._seen(rows), self._log.actions[self._rows[rows]])
         return self.dynamics.covers(steps), [self.dynamics.surprise(steps, self._seen(other)) for other in others]
+
+    def _judged(self, rows: np.ndarray) -> np.ndarray:
+        """Where a mask is only a hint, a step that changes nothing may be illegal, and the model has none such."""
+        if self._source.spaces.masks is None or self._source.is_masked:
+            return rows
+        return rows[(self._seen(rows) != self._seen(rows + 1)).any(tuple(range(1, self._log.observations.ndim)))]
 
     def _onward(self, rows: np.ndarray) -> np.ndarray:
         return self._surprise(rows, rows + 1)[1][0]
@@ -72,6 +86,20 @@ class Succession:
         """Whether the row after each end is the final observation, as Gymnasium's vector environments give it."""
         ends = _some(ends[ends < len(self._rows) - 2])
         return self._is_jumpier(ends + 1, ends) and self.dynamics.could_start(self._seen(ends + 2)).mean() > 0.9
+
+    def reading_errors(self, actions: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """For some steps, how badly what followed fits each of two readings of the log's Box actions.
+
+        The model replays the first, so that it has been where the agent was if that one is right.
+        """
+        following = self._log.next_observations
+        rows = _some(np.flatnonzero(self._links.follows | (following is not None)), _FITTED)
+        if not len(rows):
+            return np.zeros((0, 2))
+        places = self._rows[rows]
+        after = self._seen(rows + 1) if following is None else following[places]
+        model = self.dynamics if actions is self._log.actions else self._model(actions)
+        return model.rival_errors(self._seen(rows), after, actions[places], rivals[places])
 
     def _length_doubt(self) -> str | None:
         """All that can be checked where one observation says nothing of the next."""
@@ -105,7 +133,7 @@ class Succession:
     def doubt(self) -> str | None:
         """Why the rows cannot be taken to follow one another, if they cannot."""
         links = self._links
-        rows = _some(np.flatnonzero(links.follows))
+        rows = _some(self._judged(np.flatnonzero(links.follows)))
         if self._is_still(rows):
             return None
         model = self.dynamics
@@ -136,7 +164,9 @@ class Succession:
         if self._is_jumpier(ends - 1, ends):
             return "the environment resets before the rows that are marked as ends, not after them"
         ordered = z_score(of_peers - onward) > 3 or self._fits(onward[covered], model.of_strangers)
-        if self._misfit(onward[covered]) or not ordered:
+        # Where many pairs are plainly false, more will be that do not show it.
+        jumpy = np.sum(covered & (onward > self._jump)) > max(5, 0.05 * len(rows)) and not self.block
+        if self._misfit(onward[covered]) or not ordered or jumpy:
             return (
                 f"its rows do not follow one another as the steps of {self._source.name} do, "
                 "so they may be shuffled, thinned or from several environments"
@@ -154,7 +184,7 @@ class Succession:
     def block(self) -> int | None:
         """How many rows each environment writes in its turn, if jumps recur at even places in the file."""
         places = self._rows + 1
-        rows = np.flatnonzero(self._links.follows & (places <= 2 * _SCANNED_AT_ONCE))
+        rows = self._judged(np.flatnonzero(self._links.follows & (places <= 2 * _SCANNED_AT_ONCE)))
         if self._is_still(_some(rows)) or not self.dynamics.informative:
             return None
         surprise = np.concatenate([self._onward(part) for part in np.array_split(rows, 1 + len(rows) // _SAMPLE)])
@@ -169,17 +199,34 @@ class Succession:
                 chances[size] = gammaincc(joins.sum(), rarity[joins].sum())  # Fisher's method
         return min((size for size in chances if chances[size] < 1e-6), key=chances.__getitem__, default=None)
 
+    @property
+    def _jump(self) -> float:
+        """The surprise that lies far beyond any step of the environment."""
+        return self.dynamics.of_successors.max(initial=0) + 0.7
+
+    def _jumps_among(self, rows: np.ndarray, *, until_none: bool = False) -> np.ndarray:
+        found = []
+        for part in _parts(rows):
+            covered, (surprise,) = self._surprise(part, part + 1)
+            found.append(part[covered & (surprise > self._jump)])
+            if until_none and not len(found[-1]):
+                break
+        return np.concatenate(found)
+
+    def _largest_changes_first(self, rows: np.ndarray) -> np.ndarray:
+        sizes = [self.dynamics.change_sizes(self._seen(part), self._seen(part + 1)) for part in _parts(rows)]
+        return rows[np.concatenate(sizes).argsort()[::-1]]
+
     def jumps(self) -> np.ndarray:
         """Single pairs that lie far beyond any step of the environment: joins of logs, and missing rows."""
         found = np.zeros(len(self._rows), bool)
-        rows = _some(np.flatnonzero(self._links.follows), len(found))
+        rows = _some(self._judged(np.flatnonzero(self._links.follows)), len(found))
         if self._is_still(rows[:_SAMPLE]) or not self.dynamics.informative:
             return found
-        limit = self.dynamics.of_successors.max(initial=0) + 0.7
-        for start in range(0, len(rows), _SCANNED_AT_ONCE):
-            part = rows[start : start + _SCANNED_AT_ONCE]
-            covered, (surprise,) = self._surprise(part, part + 1)
-            found[part] = covered & (surprise > limit)
-            if start >= 4 * _SCANNED_AT_ONCE and not found.any():
-                break
+        sample, rest = np.split(rows, [5 * _SCANNED_AT_ONCE])
+        found[self._jumps_among(sample)] = True
+        if found.any() and len(rest):
+            # A step with a Box action is compared with every step of the model, which is too slow for a whole log.
+            hurried = self._source.spaces.is_continuous
+            found[self._jumps_among(self._largest_changes_first(rest) if hurried else rest, until_none=hurried)] = True
         return found | ((self._rows + 1) % self.block == 0) if self.block else found

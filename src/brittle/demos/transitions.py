@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from brittle.demos.actions import check_legal, with_checked_actions
 from brittle.demos.base import Demonstrations
 from brittle.demos.ends import pays_for_ending, terminal_states
 from brittle.demos.links import Links, changes, clock_gaps, leads_to
 from brittle.demos.log import Log, checked
 from brittle.demos.order import likely_orders
 from brittle.demos.succession import Succession
+from brittle.demos.units import within_bounds
+from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
 
 _NO_ENDS = "DQfD needs to know where episodes end. Add `terminated` and `truncated`, or `done`, to the log."
@@ -104,12 +107,16 @@ def _shows_resets(log: Log, ends: np.ndarray) -> bool:
 
 
 def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
-    log, links, evidence, doubt = _best_order(checked(log, source), source)
+    log, links, evidence, doubt = _best_order(with_checked_actions(checked(log, source), source), source)
     order = links.order
-    if not np.array_equal(order.rows, np.arange(len(log.actions))):
+    check_legal(log, order.rows, source)
+    if isinstance(source.spaces.actions, BoxActions):
+        log = within_bounds(log, source.spaces.actions, evidence, source.name)
+    moved = not np.array_equal(order.rows, np.arange(len(log.actions)))
+    if moved:
         log = log.select(order.rows)
     notes = list(log.notes)
-    if order.basis and doubt is None:
+    if moved and order.basis and doubt is None:
         notes.append(f"The log's rows were put in order by its {' and '.join(order.basis)}.")
     boundary = links.boundary
     follows = links.follows & ~clock_gaps(links) if log.next_observations is None else links.follows
@@ -126,13 +133,14 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         if not in_order:
             follows = np.zeros_like(follows)  # the few matches are chance
             notes.append("The log's rows do not join into episodes, so each was read as a transition by itself.")
-            if log.done is not None and log.terminated is None and log.truncated is None:
-                notes.append("The log does not mark time limits, so some may have been read as terminal states.")
     elif doubt is not None or not has_ends:
         follows = np.zeros_like(follows)
     elif not links.counted:
         boundary = boundary | _unmarked_time_limits(links, evidence, source)
         follows = follows & ~boundary & ~evidence.jumps()
+
+    if not in_order and log.done is not None and log.terminated is None and log.truncated is None:
+        notes.append("The log does not mark time limits, so some may have been read as terminal states.")
 
     ends = log.flagged
     if links.stride > 1 and links.age is not None and log.next_observations is not None:
@@ -179,6 +187,7 @@ def demonstrations_from(log: Log, source: EnvSource) -> Demonstrations:
         has_successor=has_successor,
         episode=episode,
         paid_out=paid_out,
+        masks=log.masks,
         notes=tuple(notes),
         obstacle=obstacle,
     )
