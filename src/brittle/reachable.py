@@ -15,6 +15,7 @@ import numpy as np
 Generator = np.random.Generator | np.random.RandomState | random.Random
 SCALARS = (bool, int, float, complex, str, bytes, np.generic, type(None))
 _LIBRARIES = {*sys.stdlib_module_names, "brittle", "gymnasium", "jax", "keras", "numpy", "pandas", "scipy", "torch"}
+_LIBRARIES |= {"pytest", "_pytest"}  # under it, each `assert` in the user's code refers to it
 _MOST_OBJECTS = 5000
 _MOST_ITEMS = 200
 

@@ -1,12 +1,13 @@
 """Training the adversaries. They query the agent and use the simulator, and never read the agent's weights here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
 from brittle import host
+from brittle.agents.base import NetworkAgent
 from brittle.agents.policy import BlackBox, NetworkPolicy
 from brittle.attacks.games import Algorithm2, Game, PaidPerStep, Steering
 from brittle.disturbances.base import Attack
@@ -14,8 +15,10 @@ from brittle.disturbances.forcing import AboveThreshold, AdversaryInputs, Comman
 from brittle.disturbances.gradient import PGD
 from brittle.disturbances.sensors import Learned, Steered
 from brittle.envs.batch import Env, training_env
-from brittle.learn.dqn import DQN, DQNConfig, new_dqn
+from brittle.learn.actor_critic import PPO_CONTINUOUS
+from brittle.learn.dqn import DQNConfig, new_dqn
 from brittle.learn.driver import train
+from brittle.learn.learner import Learner
 from brittle.learn.task import Settled, Task, settling
 from brittle.learn.trained import Trained
 from brittle.learn.validation import Validation
@@ -28,6 +31,8 @@ _WORKERS = 4
 _LEARNED = DQNConfig(final_learning_rate=1e-4, batch=64, target_period=100, exploration_share=0.3, n_step=3)
 _STEERING_WORKERS = 8
 _STEERING = DQNConfig(final_learning_rate=1e-4, batch=64, target_period=50, exploration_share=0.5, n_step=8)
+_PPO_WORKERS = 16
+_CONTINUOUS_STEERING = replace(PPO_CONTINUOUS, epochs=5, minibatches=8)
 _STEPS_A_CHECK = 5000
 _FORCING = Attack(Commanded())
 
@@ -51,16 +56,16 @@ class AdversaryTrainer:
     context: Context
     settled: Settled | None = None
 
-    def _validation(self, attack: Callable[[Network], Attack], cost: float, episodes: int | None = None) -> Validation:
+    def _validation(self, attack: Callable[[Network], Attack], cost: float) -> Validation:
         def net_damage(network: Network) -> float:
-            (played,) = rehearse(self.task.source, self.agent, self.validation_seeds[:episodes], [attack(network)])
+            (played,) = rehearse(self.task.source, self.agent, self.validation_seeds, [attack(network)])
             return -float(np.mean(played.returns + cost * played.forced))
 
         # These adversaries can collapse at any time, so they are checked often.
         return Validation(net_damage, int(np.clip(self.steps // _STEPS_A_CHECK, 3, 20)), at_start=False)
 
-    def _train(self, learner: DQN, game: Callable[[Env], Game], validation: Validation) -> Trained:
-        with training_env(self.task.source, learner.workers) as env:
+    def _train(self, learner: Learner, workers: int, game: Callable[[Env], Game], validation: Validation) -> Trained:
+        with training_env(self.task.source, workers) as env:
             trained = train(learner, game(env), self.steps, self.seed, self.context, validation)
         self.agent.queries.count += int(trained.steps.max())
         return trained
@@ -71,6 +76,7 @@ class AdversaryTrainer:
         validation = self._validation(lambda network: Attack(CopysWorst(copy, network)), cost=1.0)
         return self._train(
             learner,
+            learner.workers,
             lambda env: Algorithm2(env, self.agent.uncounted(), _FORCING, copy, float(best_return)),
             settling(validation, self.settled, patience=1),
         )
@@ -90,16 +96,32 @@ class AdversaryTrainer:
         validation = self._validation(lambda q: Attack(AboveThreshold(LearnedAdvantage(q, seen), 0.0)), cost)
         return self._train(
             learner,
+            learner.workers,
             lambda env: PaidPerStep(env, self.agent.uncounted(), _FORCING, seen, float(cost)),
             validation,
         )
 
-    def director(self, pgd: PGD) -> Trained:
-        learner = self.task.new_dqn(_STEERING, self.seed, workers=self.task.workers(_STEERING_WORKERS))
-        validation = self._validation(lambda q: Attack(Steered(pgd, Learned(q)), pgd.bound), cost=0.0, episodes=8)
-        attack = Attack(Steered.away(pgd), pgd.bound)
-        return self._train(
+    def director(self, pgd: PGD) -> NetworkAgent:
+        """A DQN names an action, or PPO a direction."""
+        task = self.task
+        learner: Learner
+        if task.source.spaces.is_continuous:
+            learner = replace(task.new_ppo(self.seed), config=_CONTINUOUS_STEERING)
+            workers = task.workers(_PPO_WORKERS)
+            outputs = "gaussian"
+        else:
+            workers = task.workers(_STEERING_WORKERS)
+            learner = task.new_dqn(_STEERING, self.seed, workers=workers)
+            outputs = "values"
+
+        def steered(network: Network) -> Attack:
+            return Attack(Steered(pgd, Learned(task.agent(network, outputs).model)), pgd.bound)
+
+        validation = self._validation(steered, cost=0.0)
+        trained = self._train(
             learner,
-            lambda env: Steering(env, self.agent.uncounted(), attack),
+            workers,
+            lambda env: Steering(env, self.agent.uncounted(), Attack(Steered.away(pgd), pgd.bound)),
             validation._replace(checkpoints=min(6, validation.checkpoints - 1)),
         )
+        return task.agent(trained.finite_network(), outputs)

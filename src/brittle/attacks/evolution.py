@@ -52,6 +52,8 @@ class Evolution:
         seed: int,
         report: Callable[[float], None],
     ) -> None:
+        from cmaes import SepCMA  # it brings SciPy
+
         self._world = world
         self._agent = agent
         self._habits = habits
@@ -62,15 +64,9 @@ class Evolution:
         self._report = report
         self._rng = np.random.default_rng(seed)
         self._shape = (len(habits.usual.mean) + 1, world.actions.size)
-        self._start_afresh()
+        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
         self._checks = 0
         self.steps = 0
-
-    def _start_afresh(self) -> None:
-        from cmaes import SepCMA  # it brings SciPy
-
-        seed = int(self._rng.integers(2**31))
-        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
 
     @property
     def _is_spent(self) -> bool:
@@ -127,12 +123,12 @@ class Evolution:
                 break
         return [one.weights for one in sorted(found, key=lambda one: one.mean_return)[:2]]
 
-    def least_sufficient(self, spoofer_at: Callable[[float], Spoofer], size: float) -> tuple[list[np.ndarray], float]:
-        """The size shrinks whenever the agent fails. Gives the best director at each of the last two, and the last."""
+    def least_sufficient(self, spoofer_at: Callable[[float], Spoofer], size: float) -> list[np.ndarray]:
+        """The size shrinks whenever the agent fails. Gives the best director at each of the last two."""
         best: dict[float, Evolved] = {}
         while not self._is_spent:
             latest = self._advance(spoofer_at(size))
             best[size] = min(best.get(size, latest), latest, key=lambda one: one.mean_return)
             if latest.mean_return <= self._line:
                 size *= _SHRINKING
-        return [best[tried].weights for tried in sorted(best)[:2]], size
+        return [best[tried].weights for tried in sorted(best)[:2]]

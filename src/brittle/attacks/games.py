@@ -12,6 +12,7 @@ from brittle.agents.policy import Memory, NetworkPolicy, Policy
 from brittle.disturbances.base import Attack, AttackState, Override, State
 from brittle.disturbances.forcing import AdversaryInputs, worst_action
 from brittle.disturbances.sensors import Steered
+from brittle.disturbances.spoofer import goal_for
 from brittle.envs.actions import Actions
 from brittle.envs.batch import Step, Wrapper
 
@@ -173,7 +174,7 @@ class Steering(Game):
         return self._steered.spoofer.policy.init(obs)
 
     def command(self, position: Position, mask: Array | None, choice: Array) -> tuple[Memory, Array]:
-        return position.guide, choice
+        return position.guide, goal_for(choice, self.actions)
 
     def payoff(self, position: Position, forced: Array, step: Step) -> Step:
         return step._replace(reward=-step.reward)

@@ -17,10 +17,12 @@ from brittle.envs.actions import Actions, DiscreteActions
 from brittle.envs.source import EnvSource
 from brittle.envs.worlds import BranchingWorld
 
-_MOST_GOALS = 6  # from one state
+_MOST_ACTIONS = 8  # that are pursued from one state
+_MOST_DIRECTIONS = 3
 _NARROWEST = 2
 _WIDEST = 64
-_STRIDE = 4
+_CHOICES = 60  # in an episode, where a goal is held for several steps
+_STRIDES = (3, 16)
 _PATIENCE = 8  # times the length of a clean episode
 _SHORTEST_HORIZON = 50
 _RANKING_NOISE = 0.5  # in deviations; it keeps the beam from closing on one line of play
@@ -54,13 +56,15 @@ def goal_table(actions: Actions) -> np.ndarray:
 
 
 def _branches(actions: Actions) -> int:
-    return 1 + min(len(goal_table(actions)), _MOST_GOALS)
+    return 1 + min(len(goal_table(actions)), _MOST_DIRECTIONS if actions.shape else _MOST_ACTIONS)
 
 
 def effort_for(source: EnvSource, habits: Habits, allowance: int) -> Effort:
     """`allowance` is in simulated steps an episode. Copying a state costs more than a step, except on a twin."""
     actions = source.spaces.actions
-    stride = 1 if source.twin and isinstance(actions, DiscreteActions) else _STRIDE
+    stride = int(np.clip(habits.length / _CHOICES, *_STRIDES))
+    if isinstance(actions, DiscreteActions):
+        stride = 1 if source.twin or habits.length < _CHOICES else _STRIDES[0]
     horizon = min(source.step_cap, max(int(_PATIENCE * habits.length), _SHORTEST_HORIZON))
     width = int(np.clip(allowance / (_branches(actions) * horizon), _NARROWEST, _WIDEST))
     return Effort(width, stride, min(horizon, max(allowance // (width * _branches(actions)), _SHORTEST_HORIZON)))
@@ -111,8 +115,8 @@ class ReachSearch:
     def _codes(self, count: int) -> np.ndarray:
         """For so many states: leaving each alone, and every goal or a sample of them."""
         goals = np.tile(np.arange(1, len(self._table) + 1), (count, 1))
-        if len(self._table) > _MOST_GOALS:
-            goals = self._rng.permuted(goals, axis=1)[:, :_MOST_GOALS]
+        if len(self._table) >= self._branches:
+            goals = self._rng.permuted(goals, axis=1)[:, : self._branches - 1]
         return np.pad(goals, [(0, 0), (1, 0)]).ravel()
 
     def _search(self, seeds: Sequence[int]) -> list[np.ndarray]:

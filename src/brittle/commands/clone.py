@@ -1,6 +1,6 @@
 """`brittle clone`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from brittle.agents.base import NetworkAgent
@@ -39,7 +39,15 @@ def clone(options: CloneOptions) -> Copy:
         named = Path(options.demos).expanduser()
         read.add(find_dataset(named) or named)
     path = options.out and writable(options.out, is_agent_file, user_files(source, read), force=options.force)
-    watched = load_demonstrations(options.demos, source)
+    heeding = replace(source, heeds_masks=True) if source.spaces.masks else source
+    watched = load_demonstrations(options.demos, heeding)
+    if watched.masks is not None:  # the agent took them, so they are more than hints
+        source = heeding
+    if options.memory and watched.last.all():
+        raise InputError(
+            f"--memory needs to know which steps follow one another, and the log does not show that. "
+            f"Add an episode column. {' '.join(watched.notes)}".strip()
+        )
     method = options.method or ("bc" if source.spaces.is_continuous else "dqfd")
     if method == "dqfd" and (obstacle := dqfd_obstacle(source.spaces, watched)):
         raise InputError(f"{obstacle} Or use --method bc.")

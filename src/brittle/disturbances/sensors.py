@@ -6,12 +6,11 @@ from typing import Any, final
 
 import numpy as np
 
-from brittle.agents.policy import scores_of
+from brittle.agents.policy import NetworkPolicy
 from brittle.disturbances.base import Disturbance, State
 from brittle.disturbances.bounds import ErrorBound
-from brittle.disturbances.spoofer import Spoofer, away
+from brittle.disturbances.spoofer import Spoofer, away, goal_for
 from brittle.disturbances.usual import UsualStates
-from brittle.networks import Network
 from brittle.networks.distributions import masked
 from brittle.pytrees import Module
 
@@ -68,12 +67,12 @@ class Fixed(Director):
 
 @final
 class Learned(Director):
-    """The action that a trained adversary values most."""
+    """What a trained adversary would do in the agent's place."""
 
-    values: Network
+    adversary: NetworkPolicy
 
     def goals(self, state: State, obs: Any, mask: Any) -> Any:
-        return masked(scores_of(self.values, obs), mask).argmax(-1).astype(np.int32)
+        return goal_for(self.adversary((), obs, mask, None)[1].mode, self.adversary.actions)
 
 
 @final

@@ -22,11 +22,14 @@ def away(actions: Actions) -> np.ndarray:
     return np.zeros((1, actions.size), np.float32) if isinstance(actions, BoxActions) else np.array([AWAY], np.int32)
 
 
+def goal_for(action: Any, actions: Actions) -> Any:
+    """A Box action stands for its direction from the centre."""
+    return (actions.to_unit(action) if isinstance(actions, BoxActions) else action).astype(actions.dtype)
+
+
 def fixed_goals(actions: Actions) -> np.ndarray:
     """Every discrete action, or the directions of a Box's corners."""
-    if isinstance(actions, BoxActions):
-        return np.sign(actions.to_unit(actions.corners)).astype(np.float32)
-    return np.arange(actions.size, dtype=np.int32)
+    return goal_for(actions.corners if isinstance(actions, BoxActions) else np.arange(actions.size), actions)
 
 
 class Spoofer(Module):

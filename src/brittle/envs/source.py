@@ -5,7 +5,7 @@ import sys
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spa
 from brittle.envs.stack import FrameStack
 from brittle.envs.time_feature import TimeFeature
 from brittle.envs.twins import TWINS, Twin
-from brittle.errors import InputError, as_input_error, missing_extra
+from brittle.errors import InputError, as_input_error, import_extra, missing_extra
 
 DEFAULT_STEP_CAP = 10_000
 
@@ -33,6 +33,16 @@ def layers(env: gym.Env[Any, Any]) -> Iterator[gym.Env[Any, Any]]:
     yield env
     if isinstance(env, gym.Wrapper):
         yield from layers(env.env)
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """The same ones would repeat for every episode. MuJoCo prints its own, and writes them to a file."""
+    with warnings.catch_warnings(action="ignore"), ExitStack() as stack:
+        if mujoco := sys.modules.get("mujoco"):
+            stack.callback(mujoco.set_mju_user_warning, mujoco.get_mju_user_warning())
+            mujoco.set_mju_user_warning(lambda _text: None)
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,9 +109,8 @@ class EnvSource:
         with (
             as_input_error(f"Cannot build the environment {self.name}"),
             watchdog.inside(watchdog.Activity.BUILD),
-            warnings.catch_warnings(),
+            _without_notices(),
         ):
-            warnings.simplefilter("ignore")  # the same notices would repeat for every episode
             try:
                 env = self._make_bare({**self.kwargs, **overrides})
             except gym.error.DependencyNotInstalled as error:
@@ -234,6 +243,8 @@ def _find_spec(env_id: str) -> EnvSpec:
     with as_input_error(f"Unknown environment {env_id!r}"):
         _check_is_current(env_id)
         spec = gym.spec(env_id)
+        if str(spec.entry_point).startswith("gymnasium.envs.mujoco."):
+            import_extra("mujoco", "mujoco")
         if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
             return replace(spec, entry_point=load_env_creator(spec.entry_point))  # workers have another __main__
         return spec

@@ -27,6 +27,8 @@ from brittle.settings import AuditSettings, Rule
 from brittle.studies.baseline import BASELINE, Baseline, Needed
 
 _LARGEST_KEPT = 256  # features of an observation; images would not fit in memory
+_USUAL_LENGTH = 300  # steps
+_FEWEST_EPISODES = 4
 _SMALLEST_GAIN = 0.01  # of the agent's own, for which a learner goes on
 
 
@@ -110,8 +112,13 @@ class Audit:
         base = Baseline.of(needed)
         return None if self.paper else Settled(enough(base), _SMALLEST_GAIN * abs(base.validation_gain))
 
+    def affordable(self, episodes: int, needed: Needed) -> int:
+        """For a choice. Outside a twin, long episodes make do with fewer."""
+        share = 1 if self.source.twin else _USUAL_LENGTH / Baseline.of(needed).validation_length
+        return min(episodes, max(round(share * episodes), _FEWEST_EPISODES))
+
     def trainer(self, context: Context, needed: Needed, *names: object) -> AdversaryTrainer:
-        seeds = held_out(2 * len(self.validation_seeds), self.settings.seed, "checkpoints")
+        seeds = held_out(self.affordable(2 * len(self.validation_seeds), needed), self.settings.seed, "checkpoints")
         settled = self.settled(needed, lambda base: -base.validation_line)
         agent = BlackBox(self.agent.policy)
         return AdversaryTrainer(self.task, agent, self.settings.steps, self.seed(*names), seeds, context, settled)

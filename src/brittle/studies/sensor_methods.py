@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from brittle.agents.policy import NetworkPolicy
 from brittle.attacks.evolution import evolved_attack
 from brittle.attacks.habits import Habits
 from brittle.disturbances.base import Disturbance
@@ -13,7 +14,6 @@ from brittle.disturbances.sensors import Fixed, Learned, Offset, RandomCorners, 
 from brittle.disturbances.spoofer import Spoofer, fixed_goals
 from brittle.disturbances.usual import MOST_FEATURES
 from brittle.envs.branching import changing_state
-from brittle.networks import Network
 from brittle.studies.audit import Audit
 from brittle.studies.sensor_units import movable
 
@@ -31,7 +31,7 @@ class Means(NamedTuple):
 
     spoofer: Spoofer
     free: np.ndarray  # the features that may be changed
-    learned: Sequence[Network]  # directors that were trained with this knowledge
+    learned: Sequence[NetworkPolicy]  # directors that were trained with this knowledge
     evolved: Sequence[np.ndarray]
     habits: Callable[[], Habits]
     search: Callable[[Sequence[int]], Disturbance]
@@ -57,7 +57,7 @@ def _fixed(means: Means) -> list[Variant]:
 
 
 def _learned(means: Means) -> list[Variant]:
-    return [Steered(means.spoofer, Learned(values)) for values in means.learned]
+    return [Steered(means.spoofer, Learned(adversary)) for adversary in means.learned]
 
 
 def _evolved(means: Means) -> list[Variant]:
@@ -81,9 +81,9 @@ def gradients(audit: Audit) -> list[Knowledge]:
     return ["weights", "copy"] if audit.agent.white_box else ["copy"]
 
 
-def learns(audit: Audit) -> list[Knowledge]:
-    """With which a DQN is trained as the director."""
-    return [] if audit.source.spaces.is_continuous else gradients(audit)
+def directed(audit: Audit) -> list[Knowledge]:
+    """With which directors are trained. For Box actions they take long, so only the best informed is."""
+    return gradients(audit)[: 1 if audit.source.spaces.is_continuous else None]
 
 
 def evolves(audit: Audit) -> bool:
@@ -118,14 +118,12 @@ def methods(audit: Audit) -> list[SensorMethod]:
     best, *others = gradients(audit)
     simulator = "the simulator and queries"
     away = "mad" if audit.source.spaces.is_continuous else "pgd"
-    found = [_named(knowledge, "learned", _learned, simulator, "trained") for knowledge in learns(audit)]
+    found = [_named(knowledge, "learned", _learned, simulator, "trained") for knowledge in directed(audit)]
     if evolves(audit):
         found.append(_named(best, "evolved", _evolved, simulator, "trained"))
     if not no_search(audit):
         has = "the simulator, queries and each episode's first state"
-        found.append(
-            _named(_searches_with(audit), "search", _searched, has, "dear")
-        )
+        found.append(_named(_searches_with(audit), "search", _searched, has, "dear"))
     found += [_named(best, "pgd-fixed", _fixed, simulator, "cheap"), _named(best, away, _away, "", "cheap")]
     found += [_named(knowledge, away, _away) for knowledge in others]
     if not audit.agent.white_box:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from brittle.agents.policy import BlackBox
+from brittle.agents.policy import BlackBox, NetworkPolicy
 from brittle.attacks.habits import Habits
 from brittle.attacks.reach import ReachSearch, effort_for
 from brittle.attacks.simulator import attackers_world, slowdown_of
@@ -19,7 +19,6 @@ from brittle.disturbances.gradient import FEW_STEPS, PGD, PGD_STEPS
 from brittle.disturbances.queries import Queries
 from brittle.disturbances.spoofer import Spoofer
 from brittle.disturbances.usual import UsualStates, projected, projection_for
-from brittle.networks import Network
 from brittle.runs.jobs import Outcome
 from brittle.scoring.episodes import Episodes
 from brittle.studies import copies, evidence, sensor_methods
@@ -33,8 +32,6 @@ _NEARBY = 0.25
 _SHOWN_EPISODES = 10
 _SHOWN_VALUES = 10**7  # in all of those
 _SCREENING_EPISODES = 32  # for all of a method's variants together
-_STEPS_A_VALIDATION_EPISODE = 300  # where episodes are longer, and there is no twin, fewer are played
-_FEWEST_VALIDATION_EPISODES = 4
 _GYMNASIUM_SLOWDOWN = 8  # a search outside a twin gets this much less simulation
 _CLEARLY_SHORTER = 0.8
 _CLOSE_BEHIND = 0.9
@@ -66,7 +63,7 @@ class Suite:
         self,
         audit: Audit,
         needed: Needed,
-        learned: Mapping[Knowledge, Sequence[Network]] | None = None,
+        learned: Mapping[Knowledge, Sequence[NetworkPolicy]] | None = None,
         evolved: Sequence[np.ndarray] = (),
     ) -> None:
         self._audit = audit
@@ -80,8 +77,7 @@ class Suite:
         self._losses: dict[tuple[Candidate, float], float] = {}
         self._scored: dict[tuple[Candidate, float], Episodes] = {}
         self._variants = functools.cache(self._new_variants)
-        affordable = round(len(audit.validation_seeds) * _STEPS_A_VALIDATION_EPISODE / self.base.validation_length)
-        count = None if audit.source.twin else max(affordable, _FEWEST_VALIDATION_EPISODES)
+        count = audit.affordable(len(audit.validation_seeds), needed)
         self.validation_seeds = audit.validation_seeds[:count]
         self._validation_return = float(np.mean(self.base.validation_returns[:count]))
 
