@@ -2,6 +2,7 @@
 
 import itertools
 from contextlib import closing
+from dataclasses import replace
 
 import gymnasium as gym
 import jax
@@ -11,7 +12,7 @@ import pytest
 from toys import BALANCING_GAINS, Gauge, Lottery, Noise, balance
 
 import brittle
-from brittle.agents.policy import BlackBox, scores_of
+from brittle.agents.policy import BlackBox, NetworkPolicy, scores_of
 from brittle.attacks.adversaries import AdversaryTrainer
 from brittle.attacks.games import Algorithm2, PaidPerStep
 from brittle.attacks.search import Search, horizon_for, schedules_with
@@ -19,8 +20,10 @@ from brittle.attacks.simulator import Simulator
 from brittle.disturbances import forcing, gradient
 from brittle.disturbances.base import Attack
 from brittle.disturbances.bounds import ErrorBound
-from brittle.disturbances.gradient import AWAY, PGD
-from brittle.disturbances.sensors import FGSM, Directed, Erratic, RandomCorners, Towards
+from brittle.disturbances.gradient import FGSM, PGD
+from brittle.disturbances.sensors import Fixed, Learned, RandomCorners, Steered
+from brittle.disturbances.spoofer import AWAY
+from brittle.envs.actions import DiscreteActions
 from brittle.envs.batch import TwinEnv
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
@@ -35,21 +38,23 @@ SEEDS = range(4)
 
 def shown_by(disturbance, bound, obs):
     attack = Attack(disturbance, bound)
-    return attack.sense(attack.init(obs, np.arange(len(obs))), obs, None)[1]
+    return attack.sense(attack.init(obs, np.arange(len(obs))), obs, None, None)[1]
 
 
 def test_gradient_attacks_find_a_linear_agents_worst_corner(cartpole, balancer):
     size, obs = np.array([0.1, 0, 0.01, 0.2]), cartpole.survey.observations[:50]
-    sure = balancer.network.then(1e4 * jnp.eye(2))  # a cross-entropy would have no gradient left
+    sure = replace(
+        balancer, network=balancer.network.then(1e4 * jnp.eye(2))
+    ).model  # a cross-entropy would have no gradient left
     bound, against = ErrorBound.of(size, cartpole.source.spaces), 1 - 2 * balance(obs)[:, None]
     assert (BALANCING_GAINS > 0).all()
-    for disturbance in (FGSM(sure, bound), Towards(PGD(sure, bound))):
+    for disturbance in (Steered.away(FGSM(sure, bound)), Steered.away(PGD(sure, bound))):
         np.testing.assert_allclose(shown_by(disturbance, bound, obs) - obs, against * size, atol=1e-6)
-    from_afar = PGD(sure, bound).change(obs, np.ones(50, np.int32), -np.ones((50, 4), np.float32))
-    np.testing.assert_allclose(from_afar, np.tile(size, (50, 1)), atol=1e-6)
+    rightwards = PGD(sure, bound).change(obs, (), None, np.ones(50, np.int32))
+    np.testing.assert_allclose(rightwards, np.tile(size, (50, 1)), atol=1e-6)
 
 
-def share_of_brute_force(target):
+def share_of_brute_force(target, steps):
     """Of the margin that a grid over the whole box gains on a curved network, the share that PGD gains."""
     rng = np.random.default_rng(0)
     layers = [
@@ -69,16 +74,16 @@ def share_of_brute_force(target):
 
     grid = [size * [x, y, 0, 0] for x, y in itertools.product(np.linspace(-1, 1, 21), repeat=2)]
     best = np.max([margin(change) for change in grid], axis=0)
-    pgd = PGD(network, ErrorBound.of(size, open_env(Noise).spaces))
-    found = margin(np.asarray(pgd.change(jnp.asarray(obs), jnp.full(100, target), jnp.zeros_like(obs))))
+    pgd = PGD(NetworkPolicy(network, DiscreteActions(3)), ErrorBound.of(size, open_env(Noise).spaces), steps)
+    found = margin(np.asarray(pgd.change(jnp.asarray(obs), (), None, jnp.full(100, target))))
     return (found - margin(0)).sum() / (best - margin(0)).sum()
 
 
 @pytest.mark.parametrize("target", [AWAY, 1])
-def test_pgd_comes_close_to_brute_force_on_a_curved_network(target, monkeypatch):
-    whole = share_of_brute_force(target)
-    monkeypatch.setattr(gradient, "PGD_STEPS", gradient.PGD_STEPS[:2])
-    assert share_of_brute_force(target) < 0.95 < whole
+def test_pgd_comes_close_to_brute_force_on_a_curved_network(target):
+    assert (
+        share_of_brute_force(target, gradient.PGD_STEPS[:2]) < 0.95 < share_of_brute_force(target, gradient.PGD_STEPS)
+    )
 
 
 def test_the_adversaries_rewards_add_up_as_stated(cartpole, balancer):
@@ -91,9 +96,9 @@ def test_the_adversaries_rewards_add_up_as_stated(cartpole, balancer):
         return length, steps.reward[:length, 0].tolist()
 
     common = TwinEnv(cartpole.source.twin, 1), balancer.policy, Attack(forcing.Commanded())
-    length, rewards = first_episode(Algorithm2(*common, balancer.network, 500.0), lambda state: jnp.ones(1, int))
+    length, rewards = first_episode(Algorithm2(*common, balancer.model, 500.0), lambda state: jnp.ones(1, int))
     assert rewards == [-1] * (length - 1) + [-1 + 500 - length]
-    game = PaidPerStep(*common, forcing.AdversaryInputs(cartpole.inputs, 2), 2.0)
+    game = PaidPerStep(*common, forcing.AdversaryInputs(cartpole.inputs, balancer.actions), 2.0)
     length, rewards = first_episode(game, lambda state: 1 - state.own)
     assert rewards == [-3] * length
 
@@ -126,9 +131,9 @@ def test_a_timing_adversary_learns_when_to_strike(method):
     reader = Network.chain(make_inputs((1,)), [Dense(jnp.array([[-1.0, 1.0]]), jnp.zeros(2))])
     trainer, source, policy = trainer_in(Tightrope, reader, 6000)
     if method == "algorithm2":
-        learned = forcing.CopysWorst(reader, trainer.algorithm2(reader, 20).network)
+        learned = forcing.CopysWorst(policy, trainer.algorithm2(policy, 20).network)
     else:
-        seen = forcing.AdversaryInputs(trainer.task.inputs, 2)
+        seen = forcing.AdversaryInputs(trainer.task.inputs, policy.actions)
         learned = forcing.AboveThreshold(forcing.LearnedAdvantage(trainer.learned(seen, 2).network, seen), 0.0)
     control = forcing.at_random([1] * 40, [20] * 40, source.spaces.actions, 0)
     attacked, by_chance = (play(source, policy, range(40), Attack(one, budget=1)).mean for one in (learned, control))
@@ -139,8 +144,12 @@ def test_a_director_learns_which_way_to_push():
     """Any action can be drawn from this agent, and only the one against the reading loses the reward."""
     reader = Network.chain(make_inputs((1,)), [Dense(jnp.array([[-1.0, 1.0]]), jnp.zeros(2))])
     trainer, source, policy = trainer_in(Gauge, reader, 6000)
-    pgd = PGD(reader, ErrorBound.of(np.array([1.5]), source.spaces))
-    attacks = [Directed(pgd, trainer.director(pgd).network), Towards(pgd, (0,)), Erratic(pgd), RandomCorners(pgd.bound)]
+    pgd = PGD(policy, ErrorBound.of(np.array([1.5]), source.spaces))
+    attacks = [
+        Steered(pgd, Learned(trainer.director(pgd).model)),
+        Steered(pgd, Fixed(np.int32([0]))),
+        RandomCorners(pgd.bound),
+    ]
     directed, *controls = (play(source, policy, range(20), Attack(one, pgd.bound)).mean for one in attacks)
     assert directed == 0 and min(controls) > 8
 

@@ -15,8 +15,8 @@ from brittle.agents.policy import ConstantPolicy, Decision, Policy
 from brittle.disturbances.base import Attack, Disturbance, Override
 from brittle.disturbances.bounds import ErrorBound
 from brittle.disturbances.forcing import at_random
-from brittle.disturbances.gradient import PGD
-from brittle.disturbances.sensors import FGSM, Erratic, Offset, RandomCorners
+from brittle.disturbances.gradient import FGSM, PGD
+from brittle.disturbances.sensors import Offset, RandomCorners, Steered
 from brittle.envs.source import open_env
 from brittle.envs.worlds import GymnasiumWorld, reusing_envs
 from brittle.scoring.rollout import play, rehearse, rollout
@@ -27,7 +27,7 @@ SEEDS = range(4)
 class Shifted(Disturbance):
     shift: int
 
-    def actuate(self, state, obs, action, noise):
+    def actuate(self, state, obs, mask, action, noise):
         return state, Override((action + self.shift) % 2, np.ones(len(obs), bool))
 
 
@@ -82,7 +82,7 @@ def test_epsilon_zero_and_omega_zero_change_nothing(cartpole, balancer, sampled)
     zero = ErrorBound.of(np.zeros(4), source.spaces)
     clean = play(source, agent.policy, SEEDS, traces=True)
     assert (clean.returns == 500).all() != sampled
-    for disturbance in (FGSM(agent.network, zero), Erratic(PGD(agent.network, zero)), RandomCorners(zero)):
+    for disturbance in (*(Steered.away(kind(agent.model, zero)) for kind in (FGSM, PGD)), RandomCorners(zero)):
         assert actions_of(play(source, agent.policy, SEEDS, Attack(disturbance, zero), traces=True)) == actions_of(
             clean
         )
@@ -109,10 +109,10 @@ def test_a_rehearsal_on_the_twin_gives_gymnasiums_returns(cartpole, balancer):
 class Smoothing(Policy):
     """Acts on a running mean of the pole's lean."""
 
-    def init(self, count):
-        return np.zeros(count)
+    def init(self, obs):
+        return np.zeros(len(obs))
 
-    def __call__(self, memory, obs, noise):
+    def __call__(self, memory, obs, mask, noise):
         memory = 0.8 * memory + 0.2 * obs[:, 2] + 0.01 * obs[:, 3]
         return memory, Decision(*[(memory > 0).astype(int)] * 2)
 
@@ -122,7 +122,7 @@ def test_memory_follows_its_own_episode_and_what_it_was_shown(cartpole):
         env, memory = gym.make("CartPole-v1"), np.zeros(1)
         observation, steps, over = env.reset(seed=seed)[0], 0, False
         while not over:
-            memory, decision = Smoothing()(memory, observation[None] + 2**-7, None)
+            memory, decision = Smoothing()(memory, observation[None] + 2**-7, None, None)
             observation, _, *ends, _ = env.step(int(decision.action[0]))
             steps, over = steps + 1, any(ends)
         return steps

@@ -1,4 +1,4 @@
-"""A linear director, tuned by an evolution strategy (separable CMA-ES, Ros and Hansen 2008) in the simulator."""
+"""A linear map of the observation, tuned by an evolution strategy (separable CMA-ES, Ros and Hansen 2008) in the simulator."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,9 +9,6 @@ import numpy as np
 from brittle.agents.policy import Policy
 from brittle.attacks.habits import Habits
 from brittle.disturbances.base import Attack
-from brittle.disturbances.sensors import Linear, Steered
-from brittle.disturbances.spoofer import Spoofer
-from brittle.envs.actions import BoxActions
 from brittle.envs.worlds import World
 from brittle.scoring.episodes import Episodes
 from brittle.scoring.rollout import States, rollout
@@ -27,14 +24,12 @@ _SHRINKING = 0.75
 _WORTH_OF_STRAYING = 0.2  # a deviation of it, as a share of the gain that is still to be taken
 
 
+Builder = Callable[[np.ndarray], Attack]  # from the weights of several maps, which the episodes take in turn
+
+
 class Evolved(NamedTuple):
     weights: np.ndarray
     mean_return: float  # on validation episodes
-
-
-def evolved_attack(spoofer: Spoofer, habits: Habits, weights: np.ndarray) -> Attack:
-    director = Linear(habits.usual, weights, isinstance(spoofer.actions, BoxActions))
-    return Attack(Steered(spoofer, director), spoofer.bound)
 
 
 class Evolution:
@@ -46,6 +41,7 @@ class Evolution:
         agent: Policy,
         habits: Habits,
         *,
+        outputs: int,
         validation_seeds: Sequence[int],
         line: float,
         allowance: int,
@@ -63,7 +59,7 @@ class Evolution:
         self._seed = seed
         self._report = report
         self._rng = np.random.default_rng(seed)
-        self._shape = (len(habits.usual.mean) + 1, world.actions.size)
+        self._shape = (len(habits.usual.mean) + 1, outputs)
         self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
         self._checks = 0
         self.steps = 0
@@ -72,13 +68,13 @@ class Evolution:
     def _is_spent(self) -> bool:
         return self.steps >= self._allowance or self._checks >= _MOST_CHECKS
 
-    def _play(self, spoofer: Spoofer, weights: np.ndarray, seeds: np.ndarray, **options: object) -> Episodes:
-        attack = evolved_attack(spoofer, self._habits, weights.reshape(-1, *self._shape))
+    def _play(self, attack_of: Builder, weights: np.ndarray, seeds: np.ndarray, **options: object) -> Episodes:
+        attack = attack_of(weights.reshape(-1, *self._shape))
         (played,) = rollout(self._world, self._agent, [attack], seeds, own_noise=self._rng, **options)
         self.steps += int(played.lengths.sum())
         return played
 
-    def _round(self, spoofer: Spoofer) -> np.ndarray:
+    def _round(self, attack_of: Builder) -> np.ndarray:
         """Every candidate plays from the same first state. Gives the best."""
         habits = self._habits
         candidates = np.stack([self._strategy.ask() for _ in range(_POPULATION)])
@@ -90,7 +86,7 @@ class Evolution:
         seeds = np.full(_POPULATION, stream(self._seed, "round", self.steps))
         falls = habits.spoiled == "sooner"
         horizon = None if habits.spoiled == "later" else _HORIZON
-        costs = self._play(spoofer, candidates, seeds, horizon=horizon, watcher=watch if falls else None).returns
+        costs = self._play(attack_of, candidates, seeds, horizon=horizon, watcher=watch if falls else None).returns
         if falls:
             # Until the agent falls, its returns say little, and reward only slowing it down.
             steps = min(_HORIZON, habits.length)
@@ -102,32 +98,32 @@ class Evolution:
         self._strategy.tell(list(zip(candidates, costs.tolist(), strict=True)))
         return candidates[costs.argmin()]
 
-    def _advance(self, spoofer: Spoofer) -> Evolved:
+    def _advance(self, attack_of: Builder) -> Evolved:
         """A few rounds, and then the better of the population's mean and its last leader."""
-        *_, leader = (self._round(spoofer) for _ in range(_ROUNDS_A_CHECK))
+        *_, leader = (self._round(attack_of) for _ in range(_ROUNDS_A_CHECK))
         finalists = np.stack([self._strategy.mean, leader])
-        played = self._play(spoofer, finalists, np.repeat(self._validation_seeds, len(finalists)))
+        played = self._play(attack_of, finalists, np.repeat(self._validation_seeds, len(finalists)))
         returns = played.returns.reshape(-1, len(finalists)).mean(0)
         self._checks += 1
         self._report(min(1.0, self.steps / self._allowance))
         return Evolved(finalists[returns.argmin()].reshape(self._shape), float(returns.min()))
 
-    def most_harmful(self, spoofer: Spoofer) -> list[np.ndarray]:
-        """At one size: the two best directors."""
-        found = [self._advance(spoofer)]
+    def most_harmful(self, attack_of: Builder) -> list[np.ndarray]:
+        """At one size: the two best maps."""
+        found = [self._advance(attack_of)]
         while not self._is_spent:
-            found.append(self._advance(spoofer))
+            found.append(self._advance(attack_of))
             returns = [one.mean_return for one in found]
             earlier = min(returns[:-_PATIENCE], default=math.inf)
             if earlier <= self._line and earlier - min(returns) < _SMALLEST_GAIN * self._habits.gain:
                 break
         return [one.weights for one in sorted(found, key=lambda one: one.mean_return)[:2]]
 
-    def least_sufficient(self, spoofer_at: Callable[[float], Spoofer], size: float) -> list[np.ndarray]:
-        """The size shrinks whenever the agent fails. Gives the best director at each of the last two."""
+    def least_sufficient(self, builder_at: Callable[[float], Builder], size: float) -> list[np.ndarray]:
+        """The size shrinks whenever the agent fails. Gives the best map at each of the last two."""
         best: dict[float, Evolved] = {}
         while not self._is_spent:
-            latest = self._advance(spoofer_at(size))
+            latest = self._advance(builder_at(size))
             best[size] = min(best.get(size, latest), latest, key=lambda one: one.mean_return)
             if latest.mean_return <= self._line:
                 size *= _SHRINKING

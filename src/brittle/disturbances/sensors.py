@@ -115,6 +115,20 @@ class Steered(Disturbance):
 
 
 @final
+class LinearError(Disturbance):
+    """The map gives the error itself. So it needs no gradients, and can poison a memory without changing an action."""
+
+    director: Linear
+    bound: ErrorBound
+
+    def init(self, obs: Any, episodes: Any) -> State:
+        return self.director.init(episodes)
+
+    def sense(self, state: State, obs: Any, mask: Any, noise: Any) -> tuple[State, Any]:
+        return state, obs + self.bound.size * np.sign(self.director.goals(state, obs, mask)).reshape(obs.shape)
+
+
+@final
 class Planned(Disturbance):
     """Each episode has a code for each step: 0 to show the truth, or a goal's row in the table, counted from 1."""
 

@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from brittle.agents.policy import NetworkPolicy
-from brittle.attacks.evolution import evolved_attack
-from brittle.attacks.habits import Habits
 from brittle.disturbances.base import Disturbance
 from brittle.disturbances.queries import corners_over
 from brittle.disturbances.sensors import Fixed, Learned, Offset, RandomCorners, Steered
@@ -23,6 +21,8 @@ Knowledge = Literal[
 Variant = Disturbance | Callable[[Sequence[int]], Disturbance]  # or a plan that is made for the episodes' seeds
 
 _PREFIXES: dict[Knowledge, str] = {"weights": "", "copy": "copy-", "queries": "query-"}
+EVOLVED: dict[Knowledge, str] = {"weights": "evolved", "copy": "copy-evolved", "nothing": "evolved-error"}
+_MOST_EVOLVED_ERRORS = 32
 _FEW_FEATURES = 4  # queries then try every corner
 
 
@@ -32,8 +32,7 @@ class Means(NamedTuple):
     spoofer: Spoofer
     free: np.ndarray  # the features that may be changed
     learned: Sequence[NetworkPolicy]  # directors that were trained with this knowledge
-    evolved: Sequence[np.ndarray]
-    habits: Callable[[], Habits]
+    evolved: Callable[[], Sequence[Disturbance]]
     search: Callable[[Sequence[int]], Disturbance]
     seed: int
 
@@ -61,7 +60,7 @@ def _learned(means: Means) -> list[Variant]:
 
 
 def _evolved(means: Means) -> list[Variant]:
-    return [evolved_attack(means.spoofer, means.habits(), weights[None]).disturbance for weights in means.evolved]
+    return list(means.evolved())
 
 
 def _searched(means: Means) -> list[Variant]:
@@ -86,9 +85,15 @@ def directed(audit: Audit) -> list[Knowledge]:
     return gradients(audit)[: 1 if audit.source.spaces.is_continuous else None]
 
 
-def evolves(audit: Audit) -> bool:
-    """A linear director has too little to go on in an image, and a DQN does better there."""
-    return audit.source.spaces.is_continuous or audit.source.spaces.low.size <= MOST_FEATURES
+def evolving(audit: Audit) -> list[Knowledge]:
+    """With which linear maps are evolved. One has too little to go on in an image, where a DQN does better.
+
+    The error itself is evolved where gradients may mislead: they are a copy's, or miss what a memory does later.
+    """
+    spaces = audit.source.spaces
+    found = gradients(audit)[:1] if spaces.is_continuous or spaces.low.size <= MOST_FEATURES else []
+    misled = not audit.agent.white_box or audit.agent.policy.has_memory
+    return [*found, "nothing"] if misled and spaces.low.size <= _MOST_EVOLVED_ERRORS else found
 
 
 def no_search(audit: Audit) -> str | None:
@@ -119,8 +124,9 @@ def methods(audit: Audit) -> list[SensorMethod]:
     simulator = "the simulator and queries"
     away = "mad" if audit.source.spaces.is_continuous else "pgd"
     found = [_named(knowledge, "learned", _learned, simulator, "trained") for knowledge in directed(audit)]
-    if evolves(audit):
-        found.append(_named(best, "evolved", _evolved, simulator, "trained"))
+    found += [
+        SensorMethod(EVOLVED[knowledge], knowledge, _evolved, simulator, "trained") for knowledge in evolving(audit)
+    ]
     if not no_search(audit):
         has = "the simulator, queries and each episode's first state"
         found.append(_named(_searches_with(audit), "search", _searched, has, "dear"))

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from brittle.agents.policy import BlackBox, NetworkPolicy
+from brittle.attacks.evolution import Builder
 from brittle.attacks.habits import Habits
 from brittle.attacks.reach import ReachSearch, effort_for
 from brittle.attacks.simulator import attackers_world, slowdown_of
@@ -17,6 +18,7 @@ from brittle.disturbances.base import Attack, Disturbance
 from brittle.disturbances.bounds import ErrorBound
 from brittle.disturbances.gradient import FEW_STEPS, PGD, PGD_STEPS
 from brittle.disturbances.queries import Queries
+from brittle.disturbances.sensors import Linear, LinearError, Steered
 from brittle.disturbances.spoofer import Spoofer
 from brittle.disturbances.usual import UsualStates, projected, projection_for
 from brittle.runs.jobs import Outcome
@@ -64,13 +66,13 @@ class Suite:
         audit: Audit,
         needed: Needed,
         learned: Mapping[Knowledge, Sequence[NetworkPolicy]] | None = None,
-        evolved: Sequence[np.ndarray] = (),
+        evolved: Mapping[Knowledge, Sequence[np.ndarray]] | None = None,
     ) -> None:
         self._audit = audit
         self.base = Baseline.of(needed)
         self.methods = sensor_methods.methods(audit)
         self._learned = learned or {}
-        self._evolved = evolved
+        self._evolved = evolved or {}
         self._copy = copies.copy_from(needed, "bc", audit.demo_counts[-1], 0)
         self.known_variants: list[Candidate] = []  # chosen near the sizes to come, and so not sought again
         self.simulated_steps = 0
@@ -114,6 +116,14 @@ class Suite:
         model = own.model if own and knowledge == "weights" else self._copy
         return PGD(model, bound, FEW_STEPS if quick or spaces.kind == "image" else PGD_STEPS)
 
+    def evolved(self, knowledge: Knowledge, size: float) -> Builder:
+        spoofer = self.spoofer(knowledge, size)
+        usual = self.habits.usual
+        if knowledge == "nothing":
+            return lambda weights: Attack(LinearError(Linear(usual, weights, True), spoofer.bound), spoofer.bound)
+        continuous = self._audit.source.spaces.is_continuous
+        return lambda weights: Attack(Steered(spoofer, Linear(usual, weights, continuous)), spoofer.bound)
+
     @functools.cached_property
     def _search_allowance(self) -> int:
         audit = self._audit
@@ -135,8 +145,10 @@ class Suite:
             spoofer=self.spoofer(method.knowledge, size),
             free=movable(self._audit),
             learned=self._learned.get(method.knowledge, ()),
-            evolved=self._evolved,
-            habits=lambda: self.habits,
+            evolved=lambda: [
+                self.evolved(method.knowledge, size)(weights[None]).disturbance
+                for weights in self._evolved.get(method.knowledge, ())
+            ],
             search=functools.partial(self._search, method.knowledge, size),
             seed=self._audit.seed("offsets"),
         )

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
-from brittle.studies.sensor_methods import Knowledge, directed, evolves, gradients
+from brittle.studies.sensor_methods import EVOLVED, Knowledge, directed, evolving
 from brittle.studies.sensor_suite import Spent, Suite, copy_job
 from brittle.studies.sensor_units import given_sizes
 
@@ -37,46 +38,63 @@ class Rough(BaseModel):
     variants: list[tuple[str, int]]  # the best of each method
 
 
-class Directors(BaseModel):
+class Maps(BaseModel):
     weights: list[list[list[float]]]
 
 
 class _Lesson(NamedTuple):
-    """For a director that learns."""
+    """For one adversary."""
 
+    method: str
     knowledge: Knowledge
     size: float
     is_given: bool = False  # otherwise its size is a share of the rough one
 
     @property
     def job(self) -> str:
-        return f"perturb-{'copy-' * (self.knowledge == 'copy')}learned-{'at-' * self.is_given}{self.size!r}"
+        return f"perturb-{self.method}-{'at-' * self.is_given}{self.size!r}"
+
+    def size_from(self, needed: Needed) -> float:
+        return self.size if self.is_given else self.size * needed[ROUGH_JOB].read(Rough).size
 
 
 def _steps(audit: Audit) -> int:
     return audit.settings.steps * (_CONTINUOUS_STEPS if audit.source.spaces.is_continuous else 1)
 
 
-def _own_sizes(audit: Audit) -> list[float]:
-    """Those of the user's that get directors of their own. With Box actions, the best one depends on the size."""
+def _at_given_sizes(audit: Audit, method: str, knowledge: Knowledge) -> list[_Lesson]:
+    """With Box actions the best adversary depends on the size, so a few of the user's get their own."""
     given = [size for size in given_sizes(audit) if size and audit.source.spaces.is_continuous]
-    return [given[round(index)] for index in np.linspace(len(given) - 1, 0, min(len(given), _MOST_GIVEN_SIZES))]
+    spaced = np.linspace(len(given) - 1, 0, min(len(given), _MOST_GIVEN_SIZES))
+    return [_Lesson(method, knowledge, given[round(index)], is_given=True) for index in spaced]
 
 
-def _lessons(audit: Audit) -> list[_Lesson]:
+def _learning(audit: Audit) -> list[_Lesson]:
     """A copy's adversaries matter less where the agent's own weights are known."""
-    if audit.source.spaces.is_continuous:
-        (knowledge,) = directed(audit)
-        return [_Lesson(knowledge, _CONTINUOUS_SIZE), *(_Lesson(knowledge, size, True) for size in _own_sizes(audit))]
     count = 1 + audit.settings.effort.points // 2
-    counts = zip(directed(audit), (count, count // 2), strict=False)
-    return [_Lesson(knowledge, size) for knowledge, count in counts for size in _TRAINING_SIZES[:count]]
+    lessons = []
+    for knowledge, most in zip(directed(audit), (count, count // 2), strict=False):
+        method = f"{'copy-' * (knowledge == 'copy')}learned"
+        sizes = [_CONTINUOUS_SIZE] if audit.source.spaces.is_continuous else _TRAINING_SIZES[:most]
+        lessons += [*(_Lesson(method, knowledge, size) for size in sizes), *_at_given_sizes(audit, method, knowledge)]
+    return lessons
+
+
+def _evolving(audit: Audit) -> list[_Lesson]:
+    """One of each kind follows the breaking point down, and any others keep to their size."""
+    return [
+        lesson
+        for knowledge in evolving(audit)
+        for lesson in (
+            _Lesson(EVOLVED[knowledge], knowledge, _FIRST_EVOLVED_SIZE),
+            *_at_given_sizes(audit, EVOLVED[knowledge], knowledge),
+        )
+    ]
 
 
 def _learn(audit: Audit, lesson: _Lesson, context: Context, needed: Needed) -> Outcome:
-    size = lesson.size if lesson.is_given else lesson.size * needed[ROUGH_JOB].read(Rough).size
     suite = Suite(audit, needed)
-    pgd = suite.spoofer(lesson.knowledge, size)
+    pgd = suite.spoofer(lesson.knowledge, lesson.size_from(needed))
     assert isinstance(pgd, PGD)
     trainer = audit.trainer(context, needed, lesson.job)
     seeds = trainer.validation_seeds[: min(_CHECKED_EPISODES, len(suite.validation_seeds))]
@@ -86,54 +104,53 @@ def _learn(audit: Audit, lesson: _Lesson, context: Context, needed: Needed) -> O
     return outcome
 
 
-def _evolving_jobs(audit: Audit) -> dict[str, float | None]:
-    """One follows the breaking point down, and any others keep to a size."""
-    jobs = {"perturb-evolved": None} | {f"perturb-evolved-at-{size!r}": size for size in _own_sizes(audit)}
-    return jobs if evolves(audit) else {}
-
-
-def _evolve(audit: Audit, size: float | None, context: Context, needed: Needed) -> Outcome:
+def _evolve(audit: Audit, lesson: _Lesson, context: Context, needed: Needed) -> Outcome:
     suite = Suite(audit, needed)
-    knowledge = gradients(audit)[0]
-    seed = audit.seed("evolved", size)
+    spaces = audit.source.spaces
+    seed = audit.seed(lesson.job)
     with closing(attackers_world(audit.source, np.random.default_rng(seed))) as world:
         evolution = Evolution(
             world,
             BlackBox(audit.agent.policy),
             suite.habits,
+            outputs=spaces.low.size if lesson.knowledge == "nothing" else spaces.actions.size,
             validation_seeds=suite.validation_seeds,
             line=suite.validation_line,
             allowance=_steps(audit),
             seed=seed,
             report=context.report,
         )
-        if size is None:
-            first = _FIRST_EVOLVED_SIZE * needed[ROUGH_JOB].read(Rough).size
-            weights = evolution.least_sufficient(lambda size: suite.spoofer(knowledge, size), first)
+        if lesson.is_given:
+            weights = evolution.most_harmful(suite.evolved(lesson.knowledge, lesson.size))
         else:
-            weights = evolution.most_harmful(suite.spoofer(knowledge, size))
+            weights = evolution.least_sufficient(partial(suite.evolved, lesson.knowledge), lesson.size_from(needed))
     outcome = Outcome()
-    outcome.note(Directors(weights=[one.tolist() for one in weights]))
+    outcome.note(Maps(weights=[one.tolist() for one in weights]))
     outcome.note(Spent(simulated_steps=evolution.steps))
     return outcome
 
 
 def training_jobs(audit: Audit) -> list[Job]:
-    needs = [copy_job(audit), ROUGH_JOB]
     cost = 2 * _steps(audit) / audit.settings.steps
-    evolving = [
-        audit.job(name, _evolve, size, cost=cost, needs=needs if size is None else needs[:1])
-        for name, size in _evolving_jobs(audit).items()
-    ]
-    return evolving + [
-        audit.job(one.job, _learn, one, cost=cost, needs=needs[: 2 - one.is_given], program=f"{one.knowledge}-director")
-        for one in _lessons(audit)
+    return [
+        audit.job(
+            lesson.job,
+            train,
+            lesson,
+            cost=cost,
+            needs=[copy_job(audit), *([] if lesson.is_given else [ROUGH_JOB])],
+            program=lesson.method,
+        )
+        for train, lessons in ((_evolve, _evolving(audit)), (_learn, _learning(audit)))
+        for lesson in lessons
     ]
 
 
 def trained_suite(audit: Audit, needed: Needed) -> Suite:
     learned: dict[Knowledge, list[NetworkPolicy]] = defaultdict(list)
-    for lesson in _lessons(audit):
+    evolved: dict[Knowledge, list[np.ndarray]] = defaultdict(list)
+    for lesson in _learning(audit):
         learned[lesson.knowledge].append(native.network_agent_from_bytes(needed[lesson.job].file).model)
-    evolved = [np.array(one) for name in _evolving_jobs(audit) for one in needed[name].read(Directors).weights]
+    for lesson in _evolving(audit):
+        evolved[lesson.knowledge] += map(np.array, needed[lesson.job].read(Maps).weights)
     return Suite(audit, needed, learned, evolved)
