@@ -15,7 +15,8 @@ SHARED = "{shared}"
 class Audit(NamedTuple):
     title: str
     line: str  # the arguments of `brittle audit`
-    target: float | None = None
+    target: float | None = None  # times as fast as the release
+    seconds: float | None = None  # the target for an agent that the release refuses
 
     def arguments(self, shared):
         words = [word.replace(SHARED, str(shared)) for word in shlex.split(self.line)]
@@ -32,11 +33,15 @@ class Audit(NamedTuple):
 _CARTPOLE = f"{SHARED}/real/zoo/ppo/CartPole-v1_1/CartPole-v1.zip --env CartPole-v1"
 _LANDER = f"{SHARED}/real/zoo/ppo/LunarLander-v2_1/LunarLander-v2.zip --env LunarLander-v3"
 _SHOP = f"{SHARED}/cases/programs.py:restock --env {SHARED}/cases/programs.py:Shop"
+_PENDULUM = f"{SHARED}/real/zoo/sac/Pendulum-v1_1/Pendulum-v1.zip --env Pendulum-v1"
+_HOPPER = f"{SHARED}/real/zoo/trpo/Hopper-v3_1/Hopper-v3.zip --env Hopper-v4"
 AUDITS = {
     "cartpole-quick": Audit("`quick`, the Zoo's PPO CartPole", f"{_CARTPOLE} --preset quick", 2),
     "cartpole-standard": Audit("`standard`, the Zoo's PPO CartPole", f"{_CARTPOLE} --preset standard", 2.5),
     "lander-quick": Audit("`quick`, the Zoo's PPO LunarLander", f"{_LANDER} --preset quick", 2),
     "shop-quick": Audit("`quick`, a Python function in `Shop`", f"{_SHOP} --preset quick", 2),
+    "pendulum-quick": Audit("`quick`, the Zoo's SAC Pendulum", f"{_PENDULUM} --preset quick", seconds=60),
+    "hopper-quick": Audit("`quick`, the Zoo's TRPO Hopper", f"{_HOPPER} --preset quick", seconds=600),
 }
 
 
@@ -78,7 +83,7 @@ def _print(audit, runs):
         audit.title,
         beside(runs, lambda run: f"{run.seconds:.1f}"),
         ratio([run and run.seconds for run in runs]),
-        f"{audit.target:g}×" if audit.target else MISSING,
+        f"{audit.target:g}×" if audit.target else f"{audit.seconds:g} s" if audit.seconds else MISSING,
         beside(runs, lambda run: f"{run.megabytes:,.0f}"),
         *(beside(runs, lambda run, name=name: headline(run.results, name)) for name in HEADLINES),
         beside(runs, lambda run: episodes_a_row(run.results)),
@@ -104,4 +109,5 @@ def compare(audits, versions, shared, folder, attempt):
             print_row(audit.title, f"Skipped: {path} is absent. Name its folder with --shared.")
             continue
         arguments = audit.arguments(shared)
-        _print(audit, [attempt(_audit, version, arguments, folder / name / version.name) for version in versions])
+        able = versions[:1] if audit.seconds else versions
+        _print(audit, [attempt(_audit, version, arguments, folder / name / version.name) for version in able])

@@ -194,3 +194,89 @@ class Gauge(gym.Env):
 
 def read_gauge(obs):
     return (obs[..., 0] > 0).astype(int)
+
+
+class Dials(gym.Env):
+    """Two dials with unequal ranges, to be set to the two readings. A step costs the mean error, in half-ranges."""
+
+    CENTRE, RADIUS = np.float32([5, -1]), np.float32([5, 0.5])
+    observation_space = spaces.Box(-9, 9, (2,))
+    action_space = spaces.Box(CENTRE - RADIUS, CENTRE + RADIUS)
+
+    def _observe(self):
+        self.readings = self.np_random.uniform(-0.5, 0.5, 2).astype(np.float32)
+        return self.readings
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        cost = np.abs((action - self.CENTRE) / self.RADIUS - self.readings).mean()
+        self.steps += 1
+        return self._observe(), -float(cost), False, self.steps >= 20, {}
+
+
+def set_dials(obs):
+    return Dials.CENTRE + Dials.RADIUS * obs
+
+
+class Corridor(gym.Env):
+    """A cue of ±1 shows at the first of twelve steps. The last pays 1 for naming it, and the others pay nothing."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side, self.steps = int(self.np_random.integers(2)), 0
+        return np.float32([2 * self.side - 1, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        over = self.steps == 12
+        return np.float32([0, self.steps == 11]), float(over and action == self.side), over, False, {}
+
+
+class Recaller:
+    """Gives no sign of the cue until the corridor's end."""
+
+    def __init__(self):
+        self.seen = []
+
+    def __call__(self, obs):
+        self.seen.append(obs[0])
+        return int(len(self.seen) == 12 and self.seen[0] > 0)
+
+
+class Shelves(gym.Env):
+    """Four shelves, of which some are locked. Opening one pays its reading, and opening a locked one is an error."""
+
+    observation_space, action_space = spaces.Box(-9, 9, (4,)), spaces.Discrete(4, start=1)
+
+    def _observe(self):
+        self.worth = self.np_random.permutation(4).astype(np.float32)
+        self.unlocked = self.np_random.permutation(4) < self.np_random.integers(1, 4)
+        return self.worth, {"action_mask": self.unlocked.astype(np.int8)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self._observe()
+
+    def step(self, action):
+        if not self.unlocked[action - 1]:
+            raise ValueError(f"shelf {action} is locked")
+        reward, self.steps = float(self.worth[action - 1]), self.steps + 1
+        observation, info = self._observe()
+        return observation, reward, self.steps >= 15, False, info
+
+
+class ShelvesWithMethod(Shelves):
+    def action_masks(self):
+        return self.unlocked.tolist()
+
+
+def best_shelf(obs, action_mask):
+    return 1 + np.where(action_mask, obs, -np.inf).argmax(-1)

@@ -1,4 +1,4 @@
-"""A linear map of the observation, tuned by an evolution strategy (separable CMA-ES, Ros and Hansen 2008) in the simulator."""
+"""A linear map of the observation, tuned in the simulator by separable CMA-ES (Ros and Hansen 2008)."""
 
 import math
 from collections.abc import Callable, Sequence

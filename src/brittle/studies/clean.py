@@ -45,7 +45,11 @@ def _measure(audit: Audit, _context: Context, _needed: Needed) -> Outcome:
     actions = audit.source.spaces.actions
     (clean,) = audit.score(outcome, traces=True)
     plays = blind_plays(
-        lambda policy, seeds: play(audit.source, policy, seeds).returns, audit.scoring_seeds, actions, clean.returns
+        lambda policy, seeds: play(audit.source, policy, seeds).returns,
+        audit.scoring_seeds,
+        actions,
+        clean.returns,
+        is_masked=audit.source.is_masked,
     )
     beaten = best_beaten(plays, clean.returns)
     blind = beaten or plays[0]

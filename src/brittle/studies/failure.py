@@ -29,7 +29,12 @@ def clearly_beats(returns: np.ndarray, others: np.ndarray) -> bool:
 
 
 def blind_plays(
-    score: Callable[[Policy, Sequence[int]], np.ndarray], seeds: Sequence[int], actions: Actions, clean: np.ndarray
+    score: Callable[[Policy, Sequence[int]], np.ndarray],
+    seeds: Sequence[int],
+    actions: Actions,
+    clean: np.ndarray,
+    *,
+    is_masked: bool = False,
 ) -> list[BlindPlay]:
     """Random play, then constant actions from the most promising, until the agent has clearly beaten a few."""
     chance = RandomPolicy(actions)
@@ -40,8 +45,10 @@ def blind_plays(
     for policy in constants:
         if sum(clearly_beats(clean, play.returns) for play in plays[1:]) == _FINALISTS:
             break
-        name = f"always taking {'the middle action' if actions.shape else f'action {actions.to_env(policy.action)}'}"
-        plays.append(BlindPlay(name, policy, score(policy, seeds)))
+        name = "the middle action" if actions.shape else f"action {actions.to_env(policy.action)}"
+        plays.append(
+            BlindPlay(f"always taking {name}{' or the nearest legal one' * is_masked}", policy, score(policy, seeds))
+        )
     return plays
 
 
