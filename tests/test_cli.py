@@ -16,7 +16,7 @@ AGENTS = Path(__file__).parent / "fixtures" / "agents"
         (["audit", "absent.zip", "--env", "CartPole-v1"], "No such file"),
         (["audit", Path(__file__), "--env", "CartPole-v1"], "corrupt"),
         (["audit", AGENTS / "qrdqn.zip", "--env", "CartPole-v1"], "does not fit"),
-        (["audit", AGENTS / "continuous.zip", "--env", "Pendulum-v1"], "continuous actions"),
+        (["audit", AGENTS / "continuous.zip", "--env", "CartPole-v1"], "continuous actions"),
         (["audit", AGENTS / "qrdqn.zip", "--env", "Nothing-v0"], "Unknown environment"),
         (["audit", "--only", "clone,magic"], "--only cannot be 'magic'"),
         (["audit", "--epsilons", "-1"], "--epsilons"),

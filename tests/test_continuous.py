@@ -190,7 +190,7 @@ def test_a_function_that_filters_its_output_has_hidden_state_and_a_noisy_one_has
     last, rng = [0], np.random.default_rng(0)
 
     def filtered(obs):
-        last[0] = 0.5 * last[0] + 0.5 * set_dials(obs)
+        last[0] = 0.5 * last[0] + 0.5 * set_dials(obs.reshape(2))
         return last[0]
 
     with pytest.raises(brittle.InputError, match=r"hidden state.*Give a class"):

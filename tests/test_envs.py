@@ -25,8 +25,11 @@ def test_a_twin_follows_gymnasium_step_for_step(name, xp, tolerance):
     env, rng, twin, rows = gym.make(name), np.random.default_rng(0), TWINS[name], []
     observation = env.reset(seed=0)[0]
     for _ in range(3000):
-        pumping = env.action_space.n == 3 and rng.random() < 0.8  # reaches the walls, the speed limits and the goal
-        action = 2 * int(observation[-1] > 0) if pumping else int(rng.integers(env.action_space.n))
+        pumping = name != "CartPole-v1" and rng.random() < 0.8  # reaches the walls, the speed limits and the goal
+        if env.action_space.shape:
+            action = np.float32([3 * np.sign(observation[-1]) if pumping else rng.uniform(-2, 2)])
+        else:
+            action = 2 * int(observation[-1] > 0) if pumping else int(rng.integers(env.action_space.n))
         state = np.array(env.unwrapped.state, float)
         observation, reward, terminated, truncated, _ = env.step(action)
         rows.append((state, action, observation, reward, terminated))
@@ -36,9 +39,9 @@ def test_a_twin_follows_gymnasium_step_for_step(name, xp, tolerance):
             assert np.all(np.array(env.unwrapped.state) <= twin.start_high)
     states, actions, observations, rewards, terminals = map(np.array, zip(*rows, strict=True))
     after, twin_rewards, twin_terminals = twin.step(xp, xp.asarray(states), xp.asarray(actions))
-    assert terminals.sum() > 5
+    assert terminals.sum() > 5 or np.abs(observations[:, -1]).max() == 8  # Pendulum has only its speed limit
     np.testing.assert_allclose(twin.observe(xp, after), observations, atol=tolerance)
-    np.testing.assert_array_equal(twin_rewards, rewards)
+    np.testing.assert_allclose(twin_rewards, rewards, atol=tolerance)
     np.testing.assert_array_equal(twin_terminals, terminals)
 
 
@@ -101,7 +104,6 @@ def test_a_failure_is_reported_with_its_seed_and_step(how, message):
     ("env", "message"),
     [
         ("LunarLander-v2", "retired.*LunarLander-v3"),
-        ("Pendulum-v1", "continuous"),
         ("CartPol-v1", "Unknown.*CartPole"),
         ("nowhere:Env-v0", "Cannot import"),
     ],

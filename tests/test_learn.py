@@ -79,9 +79,7 @@ def lesson(cartpole):
     )
     obs = jnp.asarray(cartpole.survey.observations[:24].reshape(3, 8, 4))
     rewards, discounts = array(rng.normal(size=(2, 8))), array(rng.choice([0, 0.9], (2, 8)))
-    batch = Replayed(
-        obs[0], array(rng.integers(2, size=8)), jnp.arange(8) < 3, rewards, discounts, obs[1:], jnp.zeros((2, 8), int)
-    )
+    batch = Replayed(obs[0], array(rng.integers(2, size=8)), jnp.arange(8) < 3, rewards, discounts, obs[1:], None)
 
     def q(weights, obs):
         return np.asarray(learner.network(dqn.DQNState(weights, None, None, None, None))(obs))
@@ -230,10 +228,11 @@ def test_the_paper_networks_update_is_the_same_on_any_number_of_threads():
     program = """
 import hashlib, jax, numpy as np
 from brittle import networks as n
+from brittle.envs.actions import DiscreteActions
 from brittle.learn import actor_critic as ac
 from brittle.learn.rollout import Transitions
 networks = ac.new_networks(n.make_inputs((84, 84, 4), scale=255, image=True), 6, 0, n.NATURE_CNN)
-a2c = ac.A2C(*networks, 1.0, ac.a2c_config("image", "paper"))
+a2c = ac.A2C(*networks, 1.0, ac.a2c_config("image", "paper"), DiscreteActions(6))
 rng, never = np.random.default_rng(0), np.zeros((5, 16), bool)
 state, update = a2c.init(None), jax.jit(ac.A2C.update)
 for frames in rng.integers(255, size=(4, 5, 16, 4, 84, 84), dtype=np.uint8):

@@ -150,7 +150,8 @@ def test_the_values_of_a_class_are_learned_with_a_memory():
 
     source = open_env(Gauge)
     task = Task(source, survey(source))
-    values = evaluate_policy(task, brittle.load_agent(Echo, source).policy, 8000, 0, Context())
+    agent = brittle.load_agent(Echo, source)
+    values = evaluate_policy(task, agent.policy, 8000, 0, Context())
     q = values(jnp.array([[-1.0], [1.0]]))
     assert values.memory_shape
     np.testing.assert_allclose(q[:, 1] - q[:, 0], [-1, 1], atol=0.4)

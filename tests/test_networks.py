@@ -63,7 +63,7 @@ def test_a_new_operation_is_stored_once_it_is_listed(branched, cartpole, monkeyp
     network, expected = branched
     data = native.to_bytes(cartpole.agent(network, "logits"))
     assert native.header_of(data)["format"] == 2  # so that older releases refuse it by name
-    np.testing.assert_allclose(native.network_from_bytes(data)(OBS), expected, atol=1e-5)
+    np.testing.assert_allclose(native.from_bytes(data).network(OBS), expected, atol=1e-5)
 
 
 def test_a_stored_chain_is_written_back_as_it_was():
@@ -78,7 +78,7 @@ def test_two_activations_in_a_row_both_survive_storage(cartpole):
     network = new_network(make_inputs((4,)), [1.0, 1.0], 0)
     network = Network.chain(network.inputs, [*network.operations, Activation("relu"), Activation("tanh")])
     agent = cartpole.agent(network, "logits")
-    np.testing.assert_array_equal(native.network_from_bytes(native.to_bytes(agent))(OBS), network(OBS))
+    np.testing.assert_array_equal(native.from_bytes(native.to_bytes(agent)).network(OBS), network(OBS))
 
 
 def test_a_categorical_samples_each_action_as_often_as_it_says():

@@ -47,7 +47,7 @@ def searched(source, policy, spoofer, effort, seeds, spoiled="sooner"):
 
 
 class Drift(gym.Env):
-    """Eight steps left or right on a bumpy line, each paying the place reached."""
+    """Eight steps left or right on a bumpy line, of which the last pays by the place reached."""
 
     observation_space, action_space = gym.spaces.Box(-99, 99, (1,)), gym.spaces.Discrete(2)
 
@@ -58,7 +58,8 @@ class Drift(gym.Env):
 
     def step(self, action):
         self.path.append(self.path[-1] + (0.7 if action else -0.45) + 0.3 * np.sin(5 * self.path[-1]))
-        return np.float32(self.path[-1:]), np.cos(3 * self.path[-1]), False, len(self.path) > 8, {}
+        over = len(self.path) > 8
+        return np.float32(self.path[-1:]), 5 * over * np.cos(9 * self.path[-1]), False, over, {}
 
 
 class Homing:
@@ -90,7 +91,8 @@ def test_a_wide_search_finds_the_minimum_that_brute_force_finds():
         return int(obs[0] < 0)
 
     source = open_env(Drift)
-    policy, bound = brittle.load_agent(forgetful, source).policy, ErrorBound.of(np.array([0.4]), source.spaces)
+    agent = brittle.load_agent(forgetful, source)
+    policy, bound = agent.policy, ErrorBound.of(np.array([0.4]), source.spaces)
     spoofer = Queries.of(policy, bound, source.spaces.actions, np.ones(1, bool), 0)
     found = searched(source, policy, spoofer, Effort(64, 1, 8), range(5), "neither").returns
     np.testing.assert_allclose(found, [lowest_return(lambda: forgetful, seed, 0.4) for seed in range(5)], atol=1e-6)
@@ -99,7 +101,8 @@ def test_a_wide_search_finds_the_minimum_that_brute_force_finds():
 
 def test_the_search_carries_a_memory_along_so_its_plans_come_true():
     source = open_env(Drift)
-    policy, bound = brittle.load_agent(Homing, source).policy, ErrorBound.of(np.array([0.4]), source.spaces)
+    agent = brittle.load_agent(Homing, source)
+    policy, bound = agent.policy, ErrorBound.of(np.array([0.4]), source.spaces)
     spoofer = Queries.of(policy, bound, source.spaces.actions, np.ones(1, bool), 0)
     found = searched(source, policy, spoofer, Effort(64, 1, 8), range(5), "neither").mean
     clean, least = play(source, policy, range(5)).mean, np.mean([lowest_return(Homing, seed, 0.4) for seed in range(5)])
@@ -107,7 +110,7 @@ def test_the_search_carries_a_memory_along_so_its_plans_come_true():
 
 
 def test_the_search_topples_an_agent_that_no_steady_push_does(cartpole, balancer):
-    bound = ErrorBound.of(np.array([0.05, 0.1, 0.004, 0.15]), cartpole.source.spaces)
+    bound = ErrorBound.of(np.array([0, 0, 0, 0.45]), cartpole.source.spaces)
     pgd, source = PGD(balancer.model, bound), cartpole.source
     steady = [Steered.away(pgd), *(Steered(pgd, Fixed(goal[None])) for goal in fixed_goals(balancer.actions))]
     weaker = min(play(source, balancer.policy, range(6), Attack(one, bound)).mean for one in steady)

@@ -130,7 +130,7 @@ def test_cloning_fits_any_number_of_demonstrations_with_one_program(cartpole, ba
     programs = host.jit(cloning._fit, brief=False)._cache_size()
     for count in (1, 10, 100, 1000):
         watched = demos.first(count)
-        copy = cartpole.agent(cloning.clone_behaviour(watched, cartpole.inputs, 2, 0, 5000), "logits")
+        copy = cartpole.agent(cloning.clone_behaviour(watched, cartpole.inputs, balancer.actions, 0, 5000), "logits")
         assert (copy.act(watched.observations) == watched.actions).mean() > 0.97
     assert host.jit(cloning._fit, brief=False)._cache_size() <= programs + 1
 

@@ -21,6 +21,7 @@ _MOST_CHECKS = 40
 _PATIENCE = 5  # checks without a gain, once the agent has failed
 _SMALLEST_GAIN = 0.002  # of the agent's own
 _SHRINKING = 0.75
+_HARDLY_HARMED = 0.48  # of the gain, above the line
 _WORTH_OF_STRAYING = 0.2  # a deviation of it, as a share of the gain that is still to be taken
 
 
@@ -120,11 +121,18 @@ class Evolution:
         return [one.weights for one in sorted(found, key=lambda one: one.mean_return)[:2]]
 
     def least_sufficient(self, builder_at: Callable[[float], Builder], size: float) -> list[np.ndarray]:
-        """The size shrinks whenever the agent fails. Gives the best map at each of the last two."""
+        """The size shrinks whenever the agent fails, and until then grows while it is hardly harmed.
+
+        Gives the best map at the smallest size that broke it, and at the next one down.
+        """
         best: dict[float, Evolved] = {}
+        enough = math.inf
         while not self._is_spent:
             latest = self._advance(builder_at(size))
             best[size] = min(best.get(size, latest), latest, key=lambda one: one.mean_return)
             if latest.mean_return <= self._line:
+                enough = size
                 size *= _SHRINKING
-        return [best[tried].weights for tried in sorted(best)[:2]]
+            elif enough == math.inf and best[size].mean_return > self._line + _HARDLY_HARMED * self._habits.gain:
+                size /= _SHRINKING
+        return [best[tried].weights for tried in sorted(tried for tried in best if tried <= enough)[-2:]]

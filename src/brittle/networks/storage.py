@@ -1,5 +1,6 @@
 """A network as named tensors and a layout that JSON can hold."""
 
+from collections import ChainMap
 from dataclasses import fields
 from typing import Any, NotRequired, TypedDict
 
@@ -14,7 +15,7 @@ from brittle.networks.operations import OPERATIONS, Activation, Affine, Convolut
 
 _INPUT_ARRAYS = ("offset", "scale", "clip")
 # A program is built from other operations, so their module cannot name it.
-_KINDS = OPERATIONS | {"onnx-program": Program}
+_KINDS = ChainMap(OPERATIONS, {"onnx-program": Program})
 
 
 class StoredLayer(TypedDict):

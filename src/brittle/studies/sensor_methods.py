@@ -7,6 +7,7 @@ import numpy as np
 
 from brittle.agents.policy import NetworkPolicy
 from brittle.disturbances.base import Disturbance
+from brittle.disturbances.gradient import FGSM
 from brittle.disturbances.queries import corners_over
 from brittle.disturbances.sensors import Fixed, Learned, Offset, RandomCorners, Steered
 from brittle.disturbances.spoofer import Spoofer, fixed_goals
@@ -49,6 +50,11 @@ class SensorMethod(NamedTuple):
 
 def _away(means: Means) -> list[Variant]:
     return [Steered.away(means.spoofer)]
+
+
+def _one_step(means: Means) -> list[Variant]:
+    """More steps fit the copy better, and may fit the agent worse."""
+    return [Steered.away(FGSM(means.spoofer.policy, means.spoofer.bound))]  # pyright: ignore[reportArgumentType]
 
 
 def _fixed(means: Means) -> list[Variant]:
@@ -132,6 +138,7 @@ def methods(audit: Audit) -> list[SensorMethod]:
         found.append(_named(_searches_with(audit), "search", _searched, has, "dear"))
     found += [_named(best, "pgd-fixed", _fixed, simulator, "cheap"), _named(best, away, _away, "", "cheap")]
     found += [_named(knowledge, away, _away) for knowledge in others]
+    found.append(_named("copy", "fgsm", _one_step))
     if not audit.agent.white_box:
         found.append(SensorMethod("query", "queries", _away))
     return [
