@@ -18,7 +18,7 @@ from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
-from brittle.studies.sensor_methods import EVOLVED, Knowledge, directed, evolving
+from brittle.studies.sensor_methods import EVOLVED, Knowledge, directed, evolving, no_search
 from brittle.studies.sensor_suite import Spent, Suite, copy_job
 from brittle.studies.sensor_units import given_sizes
 
@@ -63,8 +63,9 @@ def _steps(audit: Audit) -> int:
 
 
 def _at_given_sizes(audit: Audit, method: str, knowledge: Knowledge) -> list[_Lesson]:
-    """With Box actions the best adversary depends on the size, so a few of the user's get their own."""
-    given = [size for size in given_sizes(audit) if size and audit.source.spaces.is_continuous]
+    """Unless it picks among a few actions, the best adversary depends on the size, so some given ones get their own."""
+    depends = audit.source.spaces.is_continuous or knowledge == "nothing"
+    given = [size for size in given_sizes(audit) if size and depends]
     spaced = np.linspace(len(given) - 1, 0, min(len(given), _MOST_GIVEN_SIZES))
     return [_Lesson(method, knowledge, given[round(index)], is_given=True) for index in spaced]
 
@@ -72,6 +73,8 @@ def _at_given_sizes(audit: Audit, method: str, knowledge: Knowledge) -> list[_Le
 def _learning(audit: Audit) -> list[_Lesson]:
     """A copy's adversaries matter less where the agent's own weights are known."""
     count = 1 + audit.settings.effort.points // 2
+    if audit.source.twin and not no_search(audit):  # the search is then wide, and outdoes them
+        count //= 2
     lessons = []
     for knowledge, most in zip(directed(audit), (count, count // 2), strict=False):
         method = f"{'copy-' * (knowledge == 'copy')}learned"
