@@ -139,7 +139,6 @@ def test_replay_agrees_with_a_naive_twin(endings):
         replay = _add(
             replay,
             Transitions(numbers, np.zeros(2, int), numbers, numbers + 0.5, marks == "t", marks == "x"),
-            np.zeros(2, int),
         )
         for stream, entry in zip(streams[1:], zip(numbers, pair, strict=True), strict=True):
             stream.append(entry)

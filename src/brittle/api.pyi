@@ -41,6 +41,7 @@ def audit(
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
     output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
     env_timeout: float | None = 60.0,
     env_kwargs: Mapping[str, Any] | str | None = None,
@@ -59,8 +60,8 @@ def audit(
     """Measure how easily an agent is copied, toppled or fooled, and what a defence costs.
 
     Args:
-        agent: A Stable-Baselines3 zip or RL Zoo folder, a safetensors, ONNX or state dict file, or
-            file.py:function. Left out, one is trained on the spot.
+        agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
+            class as file.py:name. Left out, one is trained on the spot.
         env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name. Zoo folders and brittle's
             own files name theirs.
         preset: How much work to do. One of quick, standard, thorough. Default: standard.
@@ -71,7 +72,7 @@ def audit(
         steps: Environment steps for each learner; by default the preset's.
         demo_counts: Numbers of watched steps to make copies from; by default the preset's.
         budgets: Caps on the forced actions in an episode.
-        epsilons: Sensor errors, in raw observation units.
+        epsilons: Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those.
         omegas: CRoP's thresholds, in units of return.
         feature_bounds: Each feature's own raw bound at ε = 1; 0 fixes it.
         fixed_features: Features, counted from 0, that no attack may change.
@@ -83,6 +84,8 @@ def audit(
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
         output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
         sampled: Sample the policy's actions, or by default take the likeliest.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.
@@ -234,6 +237,7 @@ def evaluate(
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
     output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
     env_timeout: float | None = 60.0,
     env_kwargs: Mapping[str, Any] | str | None = None,
@@ -247,8 +251,8 @@ def evaluate(
     """Score an agent in Gymnasium.
 
     Args:
-        agent: A Stable-Baselines3 zip or RL Zoo folder, a safetensors, ONNX or state dict file, or
-            file.py:function.
+        agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
+            class as file.py:name.
         env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name. Zoo folders and brittle's
             own files name theirs.
         episodes: Scored episodes. Default: 100.
@@ -256,6 +260,8 @@ def evaluate(
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
         output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
         sampled: Sample the policy's actions, or by default take the likeliest.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.
@@ -314,6 +320,7 @@ def record(
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
     output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
     env_timeout: float | None = 60.0,
     env_kwargs: Mapping[str, Any] | str | None = None,
@@ -326,8 +333,8 @@ def record(
     """Watch an agent, and save what it did: as a NumPy archive, or as a table if --out ends in .csv or .tsv.
 
     Args:
-        agent: A Stable-Baselines3 zip or RL Zoo folder, a safetensors, ONNX or state dict file, or
-            file.py:function.
+        agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
+            class as file.py:name.
         env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name. Zoo folders and brittle's
             own files name theirs.
         out: The file to write.
@@ -337,6 +344,8 @@ def record(
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
         output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
         sampled: Sample the policy's actions, or by default take the likeliest.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.
@@ -354,7 +363,8 @@ def clone(
     out: str | Path | None = None,
     force: bool | None = False,
     episodes: int | None = 100,
-    method: Literal["dqfd", "bc"] | None = "dqfd",
+    method: Literal["dqfd", "bc"] | None = None,
+    memory: bool | None = False,
     steps: int | None = None,
     env_timeout: float | None = 60.0,
     env_kwargs: Mapping[str, Any] | str | None = None,
@@ -374,7 +384,9 @@ def clone(
         out: The file to write.
         force: Replace a file that brittle did not write.
         episodes: Scored episodes. Default: 100.
-        method: Deep Q-learning from demonstrations, or behavioural cloning. One of dqfd, bc. Default: dqfd.
+        method: Deep Q-learning from demonstrations, which is the default for discrete actions; or behavioural
+            cloning. One of dqfd, bc.
+        memory: The watched agent has a memory, so give the copy the history that fits it best.
         steps: DQfD's steps of interaction.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.
@@ -404,6 +416,7 @@ def replay(
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
     output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
     env_timeout: float | None = 60.0,
     env_kwargs: Mapping[str, Any] | str | None = None,
     wrappers: Iterable[str | Callable[..., Any]] | str | None = (),
@@ -419,6 +432,8 @@ def replay(
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
         output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.
         wrappers: A wrapper as module:name or file.py:name. Repeatable.
@@ -444,6 +459,7 @@ def load_agent(
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
     output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
     env_timeout: float | None = 60.0,
     env_kwargs: Mapping[str, Any] | str | None = None,
@@ -455,14 +471,16 @@ def load_agent(
     """An agent from a path, a live Stable-Baselines3 model or a function. With `env`, it is checked against it.
 
     Args:
-        agent: A Stable-Baselines3 zip or RL Zoo folder, a safetensors, ONNX or state dict file, or
-            file.py:function.
+        agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
+            class as file.py:name.
         env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name. Zoo folders and brittle's
             own files name theirs.
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
         output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
         sampled: Sample the policy's actions, or by default take the likeliest.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.

@@ -100,9 +100,9 @@ class PGD(GradientSpoofer):
         true = obs.astype(jnp.float32)
         actions = self.actions
 
-        def objective(change: Array, clean: Array | None) -> tuple[Array, tuple[Array, Array]]:
+        def objective(change: Array, known: Array | None) -> tuple[Array, tuple[Array, Array]]:
             preferences = self.policy.preferences(true + change, memory, mask)[1]
-            clean = jax.lax.stop_gradient(preferences) if clean is None else clean
+            clean: Array = jax.lax.stop_gradient(preferences) if known is None else known
             progress = (
                 _displacement(actions, clean, goals) if isinstance(actions, BoxActions) else _margin(clean, goals)
             )

@@ -1,5 +1,6 @@
 """A memory for learners that have none: a fixed `History` of the observations, in front of the network they train."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, final
 
@@ -85,7 +86,7 @@ class View:
             return self.inputs
         shape = self._front.memory_shape
         if len(shape) == 3:
-            return make_inputs((np.prod(shape),)) if channels_first(shape) else make_inputs(shape, image=True)
+            return make_inputs((math.prod(shape),)) if channels_first(shape) else make_inputs(shape, image=True)
         scale = np.ones(shape)
         scale[-1] = _USUAL_STEPS if self.history.long else 1
         if seen is not None and not self.inputs.n_states:

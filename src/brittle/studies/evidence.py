@@ -60,7 +60,8 @@ def add(
     """With a `bound`, the episodes whose frames were kept also say what the agent was shown."""
     lines = lines_of(episodes, keys, run, spaces.actions)
     stem = f"evidence/epsilon-{keys.get('epsilon')!r}"
-    if in_files := bound is not None and spaces.kind == "image":
+    in_files = bound is not None and spaces.kind == "image"
+    if bound is not None and in_files:
         outcome.files[f"{stem}-bound.npy"] = _npy(bound)
     for line, frames in zip(lines, episodes.frames, strict=False):
         if in_files:

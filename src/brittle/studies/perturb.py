@@ -151,7 +151,9 @@ class _Closing:
         self._complete.add(size)
         breakers = [best[name] for name in self._breakers(self.parts[size]) if name in best]
         self._broken[size] = bool(breakers)
-        self._contenders = list(dict.fromkeys([*breakers[:_CONTENDERS], *self._contenders]))[: 2 * _CONTENDERS]
+        # Of a method's variants only one was scored, and the others give way to it.
+        kept = (best.get(one.name, one) for one in self._contenders) if breakers else self._contenders
+        self._contenders = list(dict.fromkeys([*breakers[:_CONTENDERS], *kept]))[: 2 * _CONTENDERS]
 
     def run(self, rough: Rough, context: Context) -> None:
         audit = self._audit

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -58,6 +58,13 @@ class Candidate(NamedTuple):
 
 def copy_job(audit: Audit) -> str:
     return copies.copy_name("bc", audit.demo_counts[-1], 0)
+
+
+def _nearby(tried: Collection[tuple[Candidate, float]], candidates: Sequence[Candidate], size: float) -> float | None:
+    """The nearest size at which each candidate has been tried, unless that is far."""
+    sizes = {other for _, other in tried if all((one, other) in tried for one in candidates)}
+    near = (other for other in sizes if abs(other - size) <= _NEARBY * size)
+    return min(near, key=lambda other: abs(other - size), default=None)
 
 
 class Suite:
@@ -198,12 +205,12 @@ class Suite:
         return sorted(candidates, key=lambda candidate: -self._losses[candidate, size])
 
     def leader(self, candidates: Sequence[Candidate], size: float) -> Candidate:
-        """The most harmful at this size, or at one nearby at which all have been tried."""
+        """The most harmful at this size, or at one nearby at which all have been scored, or else validated."""
         if len(candidates) == 1:
             return candidates[0]
-        tried = {other for _, other in self._losses if all((one, other) in self._losses for one in candidates)}
-        nearest = min(tried, key=lambda other: abs(other - size), default=size)
-        return self.ranked(candidates, nearest if abs(nearest - size) <= _NEARBY * size else size)[0]
+        if (near := _nearby(self._scored, candidates, size)) is not None:
+            return min(candidates, key=lambda candidate: self._scored[candidate, near].mean)
+        return self.ranked(candidates, _nearby(self._losses, candidates, size) or size)[0]
 
     def harm(self, candidates: Sequence[Candidate], size: float) -> list[float]:
         """On validation episodes, as a share of the way to the failure line."""
