@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium as gym
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ import pytest
 from toys import Beacon, Noise, balance, follow_beacon
 
 import brittle
+from brittle.agents import defended_file
+from brittle.agents.crop import defend
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
 from brittle.learn.task import Task
@@ -292,3 +295,11 @@ def test_a_larger_search_budget_never_does_less_harm():
     }
     assert len(regrets) > 4  # it bisected
     assert (np.diff([regrets[budget] for budget in sorted(regrets)], axis=0) >= 0).all()
+
+
+def test_the_defence_of_an_onnx_agent_refers_to_its_file(tmp_path):
+    model = Path(__file__).parent / "fixtures" / "agents" / "scores.onnx"
+    agent = brittle.load_agent(model, Noise)
+    (tmp_path / "defended").write_bytes(defended_file.to_bytes(defend(agent, agent.network, 0.0), agent.origin))
+    played = [brittle.evaluate(one, Noise, episodes=5).returns for one in (tmp_path / "defended", model)]
+    assert played[0] == played[1]

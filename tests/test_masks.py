@@ -144,3 +144,11 @@ def test_a_mask_may_be_empty_once_the_episode_has_ended():
     assert brittle.evaluate(best_shelf, jamming(15, [0, 0, 0, 0]), episodes=1).mean == by_hand(0)
     cut = brittle.evaluate(best_shelf, lambda: gym.wrappers.TimeLimit(jamming(5, [0, 0, 0, 0])(), 5), episodes=1)
     assert 0 < cut.mean < by_hand(0)
+
+
+def test_a_mask_for_the_actions_beneath_a_wrapper_is_not_taken_for_its_own():
+    def narrowed():
+        env = ShelvesWithMethod()
+        return gym.wrappers.TransformAction(env, lambda _: 1 + env.unlocked.argmax(), gym.spaces.Discrete(2))
+
+    assert brittle.evaluate(lambda obs: 0, narrowed, episodes=1).mean > 0

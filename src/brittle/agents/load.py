@@ -134,7 +134,9 @@ def _read_file(path: Path, source: EnvSource | None, options: LoadOptions) -> Ag
     if header := data[8:9] == b"{" and native.header_of(data):
         if "original" in header:
             return defended_file.from_bytes(
-                data, path, lambda original, loading: read_agent(original, None, LoadOptions(**loading | options.given))
+                data,
+                path,
+                lambda original, loading: read_agent(original, source, LoadOptions(**loading | options.given)),
             )
         if options.vecnormalize:
             raise InputError(f"{path} carries its own preprocessing. Leave out --vecnormalize.")

@@ -16,6 +16,7 @@ from brittle.seeds import stream
 
 _POPULATION = 24
 _HORIZON = 300
+_DELAY = 3  # times the usual length, for episodes that an attack draws out
 _ROUNDS_A_CHECK = 3
 _MOST_CHECKS = 40
 _PATIENCE = 5  # checks without a gain, once the agent has failed
@@ -86,7 +87,7 @@ class Evolution:
 
         seeds = np.full(_POPULATION, stream(self._seed, "round", self.steps))
         falls = habits.spoiled == "sooner"
-        horizon = None if habits.spoiled == "later" else _HORIZON
+        horizon = max(_HORIZON, round(_DELAY * habits.length)) if habits.spoiled == "later" else _HORIZON
         costs = self._play(attack_of, candidates, seeds, horizon=horizon, watcher=watch if falls else None).returns
         if falls:
             # Until the agent falls, its returns say little, and reward only slowing it down.

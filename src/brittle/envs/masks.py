@@ -33,7 +33,9 @@ def masks_of(env: gym.Env[Any, Any], info: Any) -> Masks | None:
         return None
     place = "method" if has_method else "info"
     with suppress(Exception):  # the first episode that is played will name the cause
-        return Masks(place, np.asarray(_given(place, env, info)).dtype.name)
+        mask = np.asarray(_given(place, env, info))
+        # One of another size belongs to the actions beneath a wrapper.
+        return Masks(place, mask.dtype.name) if mask.size == env.action_space.n else None
     return Masks(place, "bool")
 
 

@@ -65,7 +65,10 @@ def _train_target(task: Task, algorithm: str, settings: ReproduceSettings, conte
     for attempt in range(tries):
         seed = stream(settings.seed, "target", algorithm, attempt)
         agent, _ = train_agent(task, algorithm, steps, seed, context.part(f"try{attempt}", 0, 1))
-        if settings.preset == "quick" or task.validation_return(agent.network, agent.outputs, stream(seed, "check")) >= SOLVED:
+        if (
+            settings.preset == "quick"
+            or task.validation_return(agent.network, agent.outputs, stream(seed, "check")) >= SOLVED
+        ):
             return Outcome(
                 notes={"tries": attempt + 1}, files={f"networks/target-{algorithm}.safetensors": native.to_bytes(agent)}
             )
