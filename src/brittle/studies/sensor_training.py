@@ -27,7 +27,7 @@ ROUGH_JOB = "perturb-rough"
 _TRAINING_SIZES = (1.0, 0.6, 1.6, 0.35, 0.8, 0.2)
 _FIRST_EVOLVED_SIZE = 0.8
 _CONTINUOUS_SIZE = 0.5
-_CONTINUOUS_STEPS = 3  # times a learner's: a direction is harder to find than one of a few actions
+_CONTINUOUS_STEPS = 4  # times a learner's
 _MOST_GIVEN_SIZES = 3
 _CHECKED_EPISODES = 8
 
@@ -58,8 +58,10 @@ class _Lesson(NamedTuple):
         return self.size if self.is_given else self.size * needed[ROUGH_JOB].read(Rough).size
 
 
-def _steps(audit: Audit) -> int:
-    return audit.settings.steps * (_CONTINUOUS_STEPS if audit.source.spaces.is_continuous else 1)
+def _steps(audit: Audit, lesson: _Lesson) -> int:
+    """A direction is harder to find than one of a few actions. Where the user gives sizes, the work goes to those."""
+    is_hard = audit.source.spaces.is_continuous and (lesson.is_given or not any(given_sizes(audit)))
+    return audit.settings.steps * (_CONTINUOUS_STEPS if is_hard else 1)
 
 
 def _at_given_sizes(audit: Audit, method: str, knowledge: Knowledge) -> list[_Lesson]:
@@ -101,7 +103,7 @@ def _learn(audit: Audit, lesson: _Lesson, context: Context, needed: Needed) -> O
     assert isinstance(pgd, PGD)
     trainer = audit.trainer(context, needed, lesson.job)
     seeds = trainer.validation_seeds[: min(_CHECKED_EPISODES, len(suite.validation_seeds))]
-    saved = native.to_bytes(replace(trainer, steps=_steps(audit), validation_seeds=seeds).director(pgd))
+    saved = native.to_bytes(replace(trainer, steps=_steps(audit, lesson), validation_seeds=seeds).director(pgd))
     outcome = Outcome(files={f"networks/adversary-{lesson.job}.safetensors": saved})
     outcome.note(Spent(simulated_steps=trainer.agent.queries.count))
     return outcome
@@ -119,7 +121,7 @@ def _evolve(audit: Audit, lesson: _Lesson, context: Context, needed: Needed) -> 
             outputs=spaces.low.size if lesson.knowledge == "nothing" else spaces.actions.size,
             validation_seeds=suite.validation_seeds,
             line=suite.validation_line,
-            allowance=_steps(audit),
+            allowance=_steps(audit, lesson),
             seed=seed,
             report=context.report,
         )
@@ -134,13 +136,12 @@ def _evolve(audit: Audit, lesson: _Lesson, context: Context, needed: Needed) -> 
 
 
 def training_jobs(audit: Audit) -> list[Job]:
-    cost = 2 * _steps(audit) / audit.settings.steps
     return [
         audit.job(
             lesson.job,
             train,
             lesson,
-            cost=cost,
+            cost=2 * _steps(audit, lesson) / audit.settings.steps,
             needs=[copy_job(audit), *([] if lesson.is_given else [ROUGH_JOB])],
             program=lesson.method,
         )
