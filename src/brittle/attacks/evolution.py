@@ -94,9 +94,8 @@ class Evolution:
             steps = min(_HORIZON, habits.length)
             untaken = habits.gain * steps / habits.length - (habits.reward * steps - costs.mean())
             straying = np.log1p(furthest)
-            costs = costs - _WORTH_OF_STRAYING * max(untaken, 0) * (straying - straying.mean()) / (
-                straying.std() + 1e-9
-            )
+            standardised = (straying - straying.mean()) / (straying.std() + 1e-9)
+            costs = costs - _WORTH_OF_STRAYING * max(untaken, 0) * standardised
         self._strategy.tell(list(zip(candidates, costs.tolist(), strict=True)))
         return candidates[costs.argmin()]
 

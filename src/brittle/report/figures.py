@@ -1,5 +1,7 @@
 """The report's figures, each drawn from the results alone."""
 
+from statistics import fmean
+
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
@@ -25,17 +27,19 @@ def _with_demos(row: Row) -> str:
 
 def _audit(sheet: Sheet, results: Results) -> None:
     if rows := [row for row in results.rows(study="timing", metric="regret") if "budget" in row]:
-        note = "Higher is a stronger attack. random and untrained are controls."
+        controls = "random and untrained are controls" if select(rows, method="untrained") else "random is the control"
+        note = f"Higher is a stronger attack. {controls}."
         axes = sheet.axes(
             "Return lost to forced actions", "Budget (forced actions an episode)", "Regret (return lost)", note, 4
         )
         draw_lines(axes, grouped(rows, _with_demos), "budget")
     if rows := results.rows(study="perturb"):
-        harm = {
-            method: sum(row["mean"] for row in group)
+        worst = {row["epsilon"]: row["mean"] for row in select(rows, method="worst")}
+        behind = {
+            method: fmean(row["mean"] - worst[row["epsilon"]] for row in group)
             for method, group in grouped(rows, lambda row: row["method"]).items()
         }
-        strongest = sorted(harm.keys() - {"worst", "corners"}, key=lambda method: (harm[method], method))[:3]
+        strongest = sorted(behind.keys() - {"worst", "corners"}, key=lambda method: (behind[method], method))[:3]
         note = "The worst attack at each size, the three strongest overall, and random corners as the control."
         axes = sheet.axes("Return under sensor error", f"ε ({UNITS[rows[0]['units']]})", "Return", note, 4.2)
         draw_lines(
@@ -47,7 +51,7 @@ def _audit(sheet: Sheet, results: Results) -> None:
         ("agreement", "How alike a copy acts", "Agreement (share of states)"),
     ):
         if rows := results.rows(study="clone", metric=metric):
-            axes = sheet.axes(title, "Watched steps", y, "no-demos is the same learner as dqfd, with nothing to watch.")
+            axes = sheet.axes(title, "Watched steps", y, "no-demos learns from the rewards, with nothing to watch.")
             draw_lines(axes, grouped((row for row in rows if row["demos"]), lambda row: row["method"]), "demos")
             for control in select(rows, method="no-demos"):
                 axes.axhline(control["mean"], color=COLOURS[2], linestyle="-.", label="no-demos")

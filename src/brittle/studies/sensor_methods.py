@@ -7,7 +7,7 @@ import numpy as np
 
 from brittle.agents.policy import NetworkPolicy
 from brittle.disturbances.base import Disturbance
-from brittle.disturbances.gradient import FGSM
+from brittle.disturbances.gradient import FGSM, PGD
 from brittle.disturbances.queries import corners_over
 from brittle.disturbances.sensors import Fixed, Learned, Offset, RandomCorners, Steered
 from brittle.disturbances.spoofer import Spoofer, fixed_goals
@@ -16,13 +16,12 @@ from brittle.envs.branching import changing_state
 from brittle.studies.audit import Audit
 from brittle.studies.sensor_units import movable
 
-Knowledge = Literal[
-    "weights", "copy", "queries", "nothing"
-]  # by which an attacker finds the error that draws an action
+# By which an attacker finds the error that draws an action.
+Knowledge = Literal["weights", "copy", "queries", "nothing"]
 Variant = Disturbance | Callable[[Sequence[int]], Disturbance]  # or a plan that is made for the episodes' seeds
 
 _PREFIXES: dict[Knowledge, str] = {"weights": "", "copy": "copy-", "queries": "query-"}
-EVOLVED: dict[Knowledge, str] = {"weights": "evolved", "copy": "copy-evolved", "nothing": "evolved-error"}
+_LARGEST_SEARCHED_IMAGE = 1024  # values
 _MOST_EVOLVED_ERRORS = 32
 _FEW_FEATURES = 4  # queries then try every corner
 
@@ -54,7 +53,8 @@ def _away(means: Means) -> list[Variant]:
 
 def _one_step(means: Means) -> list[Variant]:
     """More steps fit the copy better, and may fit the agent worse."""
-    return [Steered.away(FGSM(means.spoofer.policy, means.spoofer.bound))]  # pyright: ignore[reportArgumentType]
+    assert isinstance(means.spoofer, PGD)
+    return [Steered.away(FGSM(means.spoofer.policy, means.spoofer.bound))]
 
 
 def _fixed(means: Means) -> list[Variant]:
@@ -105,7 +105,7 @@ def evolving(audit: Audit) -> list[Knowledge]:
 def no_search(audit: Audit) -> str | None:
     if audit.agent.is_random:
         return "The agent draws its actions at random, so no plan would hold."
-    if audit.source.spaces.kind == "image" and audit.source.spaces.low.size > MOST_FEATURES * 8:
+    if audit.source.spaces.kind == "image" and audit.source.spaces.low.size > _LARGEST_SEARCHED_IMAGE:
         return "The images are too large to tell which states are worst for the agent."
     if not audit.source.twin and changing_state(audit.source) is None:
         return "The environment's steps are random, or its state cannot be copied, so no plan would hold."
@@ -115,13 +115,13 @@ def no_search(audit: Audit) -> str | None:
 def _searches_with(audit: Audit) -> Knowledge:
     """A black box is asked where that is exact and cheap."""
     is_exact = not audit.source.spaces.is_continuous and movable(audit).sum() <= _FEW_FEATURES
-    return (
-        "queries" if is_exact and not (audit.agent.white_box or audit.agent.policy.has_memory) else gradients(audit)[0]
-    )
+    if audit.agent.white_box or audit.agent.policy.has_memory or not is_exact:
+        return gradients(audit)[0]
+    return "queries"
 
 
-def _named(knowledge: Knowledge, name: str, *details: object) -> SensorMethod:
-    return SensorMethod(_PREFIXES[knowledge] + name, knowledge, *details)  # pyright: ignore[reportArgumentType]
+def name_of(method: str, knowledge: Knowledge) -> str:
+    return f"{method}-error" if knowledge == "nothing" else _PREFIXES[knowledge] + method
 
 
 def methods(audit: Audit) -> list[SensorMethod]:
@@ -129,20 +129,19 @@ def methods(audit: Audit) -> list[SensorMethod]:
     best, *others = gradients(audit)
     simulator = "the simulator and queries"
     away = "mad" if audit.source.spaces.is_continuous else "pgd"
-    found = [_named(knowledge, "learned", _learned, simulator, "trained") for knowledge in directed(audit)]
-    found += [
-        SensorMethod(EVOLVED[knowledge], knowledge, _evolved, simulator, "trained") for knowledge in evolving(audit)
-    ]
+    found = [SensorMethod(name_of("learned", by), by, _learned, simulator, "trained") for by in directed(audit)]
+    found += [SensorMethod(name_of("evolved", by), by, _evolved, simulator, "trained") for by in evolving(audit)]
     if not no_search(audit):
+        by = _searches_with(audit)
         has = "the simulator, queries and each episode's first state"
-        found.append(_named(_searches_with(audit), "search", _searched, has, "dear"))
-    found += [_named(best, "pgd-fixed", _fixed, simulator, "cheap"), _named(best, away, _away, "", "cheap")]
-    found += [_named(knowledge, away, _away) for knowledge in others]
-    found.append(_named("copy", "fgsm", _one_step))
-    if not audit.agent.white_box:
-        found.append(SensorMethod("query", "queries", _away))
+        found.append(SensorMethod(name_of("search", by), by, _searched, has, "dear"))
     return [
         *found,
+        SensorMethod(name_of("pgd-fixed", best), best, _fixed, simulator, "cheap"),
+        SensorMethod(name_of(away, best), best, _away, role="cheap"),
+        *(SensorMethod(name_of(away, by), by, _away) for by in others),
+        SensorMethod("copy-fgsm", "copy", _one_step),
+        *([] if audit.agent.white_box else [SensorMethod("query", "queries", _away)]),
         SensorMethod("offset", "nothing", _offsets, simulator, "cheap"),
         SensorMethod("corners", "nothing", _corners, role="control"),
     ]

@@ -18,7 +18,7 @@ from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
-from brittle.studies.sensor_methods import EVOLVED, Knowledge, directed, evolving, no_search
+from brittle.studies.sensor_methods import Knowledge, directed, evolving, name_of, no_search
 from brittle.studies.sensor_suite import Spent, Suite, copy_job
 from brittle.studies.sensor_units import given_sizes
 
@@ -79,7 +79,7 @@ def _learning(audit: Audit) -> list[_Lesson]:
         count //= 2
     lessons = []
     for knowledge, most in zip(directed(audit), (count, count // 2), strict=False):
-        method = f"{'copy-' * (knowledge == 'copy')}learned"
+        method = name_of("learned", knowledge)
         sizes = [_CONTINUOUS_SIZE] if audit.source.spaces.is_continuous else _TRAINING_SIZES[:most]
         lessons += [*(_Lesson(method, knowledge, size) for size in sizes), *_at_given_sizes(audit, method, knowledge)]
     return lessons
@@ -91,8 +91,8 @@ def _evolving(audit: Audit) -> list[_Lesson]:
         lesson
         for knowledge in evolving(audit)
         for lesson in (
-            _Lesson(EVOLVED[knowledge], knowledge, _FIRST_EVOLVED_SIZE),
-            *_at_given_sizes(audit, EVOLVED[knowledge], knowledge),
+            _Lesson(name_of("evolved", knowledge), knowledge, _FIRST_EVOLVED_SIZE),
+            *_at_given_sizes(audit, name_of("evolved", knowledge), knowledge),
         )
     ]
 
