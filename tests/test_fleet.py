@@ -267,10 +267,9 @@ def test_a_sweep_shows_the_harm_and_the_cure(tmp_path):
         (e["defence"], e["recorded"], e["rate"]): e["verdict"] for e in results.findings["verdicts"].details["settings"]
     }
     for recorded in ("executed", "intended"):
-        assert verdicts["none", recorded, 0] == "converged" != verdicts["none", recorded, 1]
+        assert (verdicts["none", recorded, 0], verdicts["none", recorded, 1]) == ("converged", "failed")
         assert verdicts["quarantine", recorded, 1] != "failed"
         assert results.findings[f"tolerated_rate:4faulty-{recorded}-none"].value == 0
-    assert verdicts["none", "executed", 1] == "failed"
     assert [row["mean"] for row in results.rows(metric="recall")] == [1, 1]
     assert {row["mean"] for row in results.rows(metric="wrong_share")} == {0, 0.25}
     (clean,) = results.rows(metric="return", rate=0, recorded="executed")

@@ -68,6 +68,8 @@ def _reopen(results: Results, options: ReplayOptions) -> tuple[Agent, EnvSource]
     if "methods" not in settings:
         own_limit = replace(source, max_steps=None).time_limit
         source = replace(source, max_steps=min(source.step_cap, own_limit or source.step_cap), heeds_masks=False)
+        if source.spaces.masks and not loaded.origin.path:
+            return loaded, source  # a function was known by other states, so only its episodes can vouch for it
     if fingerprint(loaded) != settings["agent_fingerprint"] and loaded.origin.sha256 != results.agent_sha256:
         raise InputError(f"{loaded.origin.name} is not the agent that was audited.")
     return loaded, source

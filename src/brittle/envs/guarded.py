@@ -67,9 +67,12 @@ class GuardedEnv:
         return observation
 
     def random_action(self, rng: np.random.Generator) -> Any:
-        """As a policy gives it, and legal."""
+        """As a policy gives it, and legal. Stored runs know a function by its answers in states that these lead to."""
         actions = self._spaces.actions
-        return actions.uniform(rng.random((1, *actions.shape)), None if self.mask is None else self.mask[None])[0]
+        if self._spaces.is_continuous:
+            return actions.uniform(rng.random((1, *actions.shape)))[0]
+        legal = range(actions.size) if self.mask is None else np.flatnonzero(self.mask)
+        return legal[rng.integers(len(legal))]
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool]:
         """Takes an action as a policy gives it. Returns the observation, reward, terminated and truncated."""
