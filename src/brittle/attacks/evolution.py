@@ -19,7 +19,7 @@ _HORIZON = 300
 _DELAY = 3  # times the usual length, for episodes that an attack draws out
 _ROUNDS_A_CHECK = 3
 _MOST_CHECKS = 40
-_PATIENCE = 5  # checks without a gain, once the agent has failed
+_PATIENCE = 4  # checks without a gain
 _SMALLEST_GAIN = 0.002  # of the agent's own
 _SHRINKING = 0.75
 _HARDLY_HARMED = 0.48  # of the gain, above the line
@@ -50,8 +50,6 @@ class Evolution:
         seed: int,
         report: Callable[[float], None],
     ) -> None:
-        from cmaes import SepCMA  # it brings SciPy
-
         self._world = world
         self._agent = agent
         self._habits = habits
@@ -62,9 +60,16 @@ class Evolution:
         self._report = report
         self._rng = np.random.default_rng(seed)
         self._shape = (len(habits.usual.mean) + 1, outputs)
-        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
+        self._start_afresh()
+        self._smallest_gain = _SMALLEST_GAIN * habits.gain
         self._checks = 0
         self.steps = 0
+
+    def _start_afresh(self) -> None:
+        from cmaes import SepCMA  # it brings SciPy
+
+        seed = int(self._rng.integers(2**31))
+        self._strategy = SepCMA(np.zeros(math.prod(self._shape)), 1.0, seed=seed, population_size=_POPULATION)
 
     @property
     def _is_spent(self) -> bool:
@@ -88,14 +93,15 @@ class Evolution:
         seeds = np.full(_POPULATION, stream(self._seed, "round", self.steps))
         falls = habits.spoiled == "sooner"
         horizon = max(_HORIZON, round(_DELAY * habits.length)) if habits.spoiled == "later" else _HORIZON
-        costs = self._play(attack_of, candidates, seeds, horizon=horizon, watcher=watch if falls else None).returns
+        played = self._play(attack_of, candidates, seeds, horizon=horizon, watcher=watch if falls else None)
+        costs = played.returns
         if falls:
             # Until the agent falls, its returns say little, and reward only slowing it down.
             steps = min(_HORIZON, habits.length)
             untaken = habits.gain * steps / habits.length - (habits.reward * steps - costs.mean())
             straying = np.log1p(furthest)
             standardised = (straying - straying.mean()) / (straying.std() + 1e-9)
-            costs = costs - _WORTH_OF_STRAYING * max(untaken, 0) * standardised
+            costs = costs - _WORTH_OF_STRAYING * max(untaken, 0) * np.mean(~played.ended) * standardised
         self._strategy.tell(list(zip(candidates, costs.tolist(), strict=True)))
         return candidates[costs.argmin()]
 
@@ -109,16 +115,23 @@ class Evolution:
         self._report(min(1.0, self.steps / self._allowance))
         return Evolved(finalists[returns.argmin()].reshape(self._shape), float(returns.min()))
 
-    def most_harmful(self, attack_of: Builder) -> list[np.ndarray]:
-        """At one size: the two best maps."""
-        found = [self._advance(attack_of)]
-        while not self._is_spent:
+    def _until_settled(self, attack_of: Builder) -> Evolved:
+        found: list[Evolved] = []
+        while True:
             found.append(self._advance(attack_of))
             returns = [one.mean_return for one in found]
-            earlier = min(returns[:-_PATIENCE], default=math.inf)
-            if earlier <= self._line and earlier - min(returns) < _SMALLEST_GAIN * self._habits.gain:
+            if self._is_spent or min(returns[:-_PATIENCE], default=math.inf) - min(returns) < self._smallest_gain:
+                return found[int(np.argmin(returns))]
+
+    def most_harmful(self, attack_of: Builder) -> list[np.ndarray]:
+        """At one size. A run can settle on a poor map, so it starts afresh until two agree. Gives the best two."""
+        found = [self._until_settled(attack_of)]
+        while not self._is_spent:
+            self._start_afresh()
+            found = sorted([*found, self._until_settled(attack_of)], key=lambda one: one.mean_return)
+            if found[1].mean_return - found[0].mean_return < self._smallest_gain:
                 break
-        return [one.weights for one in sorted(found, key=lambda one: one.mean_return)[:2]]
+        return [one.weights for one in found[:2]]
 
     def least_sufficient(self, builder_at: Callable[[float], Builder], size: float) -> list[np.ndarray]:
         """The size shrinks whenever the agent fails, and until then grows while it is hardly harmed.

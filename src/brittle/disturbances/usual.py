@@ -44,7 +44,8 @@ class UsualStates(Module):
         return (projected(obs, self.projection) - self.mean) / self.spread
 
     def features(self, obs: np.ndarray) -> np.ndarray:
-        return self._standardised(obs).clip(-_FURTHEST_FEATURE, _FURTHEST_FEATURE)
+        """Of about unit length, so that in a random map a bias counts for as much as all of them."""
+        return self._standardised(obs).clip(-_FURTHEST_FEATURE, _FURTHEST_FEATURE) / np.sqrt(len(self.mean))
 
     def distance(self, obs: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
         """Mahalanobis's, from the mean or from other observations."""
