@@ -20,7 +20,8 @@ from brittle.envs.worlds import BranchingWorld
 _MOST_ACTIONS = 8  # that are pursued from one state
 _MOST_DIRECTIONS = 3
 _NARROWEST = 2
-_WIDEST = 64
+_WIDEST = 48
+_ROOM_FOR_TWO = 8
 _CHOICES = 60  # in an episode, where a goal is held for several steps
 _STRIDES = (3, 16)
 _PATIENCE = 8  # times the length of a clean episode
@@ -34,10 +35,10 @@ class Effort(NamedTuple):
     horizon: int
 
 
-class _Beam(NamedTuple):
+class _Lines(NamedTuple):
     """A row for each line of play."""
 
-    episode: np.ndarray
+    beam: np.ndarray
     place: np.ndarray  # its row in the world
     parent: np.ndarray  # its row in the last record of choices
     code: np.ndarray  # as `Planned` reads it
@@ -88,28 +89,29 @@ class ReachSearch:
         self._rng = np.random.default_rng(seed)
         self._table = goal_table(world.actions)
         self._branches = _branches(world.actions)
+        # Some agents fail along the way that they usually sway, and others across it. Each kind has a beam.
+        self._beams = 2 if effort.width >= _ROOM_FOR_TWO else 1
         self.steps = 0
 
     def plan(self, seeds: Sequence[int]) -> Planned:
-        together = max(1, self._world.width // (self._effort.width * self._branches))
+        together = max(1, self._world.width // (self._beams * self._effort.width * self._branches))
         plans = [
             codes for start in range(0, len(seeds), together) for codes in self._search(seeds[start : start + together])
         ]
         longest = max(map(len, plans))
         return Planned(self._spoofer, self._table, np.stack([np.resize(codes, longest) for codes in plans]))
 
-    def _kept(self, beam: _Beam, starts: np.ndarray) -> np.ndarray:
-        """Each episode's most promising rows, of those that differ."""
-        usual = self._habits.usual
+    def _kept(self, lines: _Lines, starts: np.ndarray) -> np.ndarray:
+        """Each beam's most promising rows, of those that differ."""
         delaying = self._habits.spoiled == "later"
-        astray = -usual.distance(beam.obs, starts[beam.episode]) if delaying else usual.distance(beam.obs)
-        _, distinct = np.unique(astray + 1j * beam.episode, return_index=True)
-        episode = beam.episode[distinct]
-        promise = _standardised_within(episode, astray[distinct]) - _standardised_within(
-            episode, beam.returns[distinct]
-        )
-        order = np.lexsort((-promise - _RANKING_NOISE * self._rng.normal(size=len(episode)), episode))
-        rank = np.arange(len(order)) - np.searchsorted(episode[order], episode[order])
+        origins = starts[lines.beam] if delaying else None
+        astray = self._habits.usual.distance(lines.obs, origins, whitened=lines.beam % self._beams == 0)
+        _, distinct = np.unique(astray + 1j * lines.beam, return_index=True)
+        beam = lines.beam[distinct]
+        promise = _standardised_within(beam, astray[distinct]) * (-1 if delaying else 1)
+        promise -= _standardised_within(beam, lines.returns[distinct])
+        order = np.lexsort((-promise - _RANKING_NOISE * self._rng.normal(size=len(beam)), beam))
+        rank = np.arange(len(order)) - np.searchsorted(beam[order], beam[order])
         return distinct[order[rank < self._effort.width]]
 
     def _codes(self, count: int) -> np.ndarray:
@@ -123,42 +125,43 @@ class ReachSearch:
         world = self._world
         spoofer = self._spoofer
         stride = self._effort.stride
-        starts = world.reset(np.asarray(seeds))
-        rows = np.arange(len(seeds))
-        beam = _Beam(rows, rows, rows, 0 * rows, starts, np.zeros(len(seeds)))
+        starts = world.reset(np.repeat(seeds, self._beams))
+        rows = np.arange(len(starts))
+        lines = _Lines(rows, rows, rows, 0 * rows, starts, np.zeros(len(starts)))
         memories: Any = self._agent.init(starts), spoofer.policy.init(starts)
         choices: list[tuple[np.ndarray, np.ndarray]] = []
         best = [_Ending(np.inf, 0, 0)] * len(seeds)
         for step in range(self._effort.horizon):
             if step % stride == 0:
-                kept = self._kept(beam, starts)
+                kept = self._kept(lines, starts)
                 parents = kept.repeat(self._branches)
-                beam = host.rows_of(beam, parents)._replace(code=self._codes(len(kept)))
+                lines = host.rows_of(lines, parents)._replace(code=self._codes(len(kept)))
                 memories = self._agent.fork(memories[0], parents), spoofer.policy.fork(memories[1], parents)
-            mask = world.masks(beam.place)
-            guide, wanted = pursued(spoofer, self._table, beam.code, memories[1], beam.obs, mask)
-            noise = np.zeros((len(beam.obs), *world.actions.shape), np.float32)
-            memory, decision = self._agent(memories[0], spoofer.bound.enforce(beam.obs, wanted), mask, noise)
+            mask = world.masks(lines.place)
+            guide, wanted = pursued(spoofer, self._table, lines.code, memories[1], lines.obs, mask)
+            noise = np.zeros((len(lines.obs), *world.actions.shape), np.float32)
+            memory, decision = self._agent(memories[0], spoofer.bound.enforce(lines.obs, wanted), mask, noise)
             actions = decision.action
             memories = memory, guide
             if stride == 1 and actions.ndim == 1:  # goals that drew the same action lead to the same state
-                _, distinct = np.unique(beam.place * world.actions.size + actions, return_index=True)
-                beam, actions, memories = host.rows_of((beam, actions, memories), distinct)
-            choices.append((beam.parent, beam.code))
+                _, distinct = np.unique(lines.place * world.actions.size + actions, return_index=True)
+                lines, actions, memories = host.rows_of((lines, actions, memories), distinct)
+            choices.append((lines.parent, lines.code))
             rows = np.arange(len(actions))
-            world.branch(beam.place)
+            world.branch(lines.place)
             moved = world.step(rows, actions)
             self.steps += len(rows)
-            beam = beam._replace(place=rows, parent=rows, obs=moved.obs, returns=beam.returns + moved.reward)
+            lines = lines._replace(place=rows, parent=rows, obs=moved.obs, returns=lines.returns + moved.reward)
             over = moved.terminated | moved.truncated | (step + 1 == self._effort.horizon)
             if over.any():
+                episode = lines.beam // self._beams
                 for row in np.flatnonzero(over).tolist():
-                    best[beam.episode[row]] = min(best[beam.episode[row]], _Ending(beam.returns[row], step, row))
+                    best[episode[row]] = min(best[episode[row]], _Ending(lines.returns[row], step, row))
                 if self._habits.reward > 0:  # going on would only earn the agent more
-                    over |= beam.returns >= np.array([ending.returns for ending in best])[beam.episode]
+                    over |= lines.returns >= np.array([ending.returns for ending in best])[episode]
                 if over.all():
                     break
-                beam, memories = host.rows_of((beam, memories), ~over)
+                lines, memories = host.rows_of((lines, memories), ~over)
         return [_traced_back(choices, ending) for ending in best]
 
 

@@ -1,6 +1,6 @@
 """Where an agent usually is, and how far from that an attack has driven it."""
 
-from typing import final
+from typing import Any, final
 
 import numpy as np
 
@@ -47,7 +47,7 @@ class UsualStates(Module):
         """Of about unit length, so that in a random map a bias counts for as much as all of them."""
         return self._standardised(obs).clip(-_FURTHEST_FEATURE, _FURTHEST_FEATURE) / np.sqrt(len(self.mean))
 
-    def distance(self, obs: np.ndarray, other: np.ndarray | None = None) -> np.ndarray:
-        """Mahalanobis's, from the mean or from other observations."""
+    def distance(self, obs: np.ndarray, other: np.ndarray | None = None, whitened: Any = True) -> np.ndarray:
+        """From the mean or from other observations: Mahalanobis's in the `whitened` rows, and else in spreads."""
         apart = self._standardised(obs) - (0 if other is None else self._standardised(other))
-        return np.linalg.norm(apart @ self.whitening, axis=1)
+        return np.linalg.norm(np.where(np.reshape(whitened, (-1, 1)), apart @ self.whitening, apart), axis=1)
