@@ -29,7 +29,7 @@ def test_the_line_ignores_a_blunder_and_rules_add_their_own_sizes(tmp_path):
     assert (finding.line, finding.value, finding.survived) == (15, 1.01898, 0.98901)
     assert all(words in finding.sentence for words in ("line of 15", "1.01898", "0.98901"))
     assert [verdict.passed for verdict in results.gate] == [False, True]
-    assert {row["method"] for row in results.rows(epsilon=0.98901)} == {
+    assert {row["method"] for row in results.rows(epsilon=0.98901)} == {"query-search"} | {
         row["method"] for row in results.rows(epsilon=8)
     }
 

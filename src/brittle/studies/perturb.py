@@ -19,9 +19,9 @@ from brittle.studies import perturb_findings, sensor_units
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
 from brittle.studies.bisection import Bracket, rounded, smallest_size
-from brittle.studies.perturb_findings import CLOSING_JOB, HEADLINE, Gradients
+from brittle.studies.perturb_findings import CLOSING_JOB, Gradients
 from brittle.studies.sensor_methods import no_search
-from brittle.studies.sensor_suite import Candidate, Spent, Suite, Worst, copy_job
+from brittle.studies.sensor_suite import HEADLINE, Candidate, Spent, Suite, Worst, copy_job
 from brittle.studies.sensor_training import ROUGH_JOB, Rough, trained_suite, training_jobs
 from brittle.studies.sensor_units import given_sizes
 from brittle.studies.study import NO_WEIGHTS, Study

@@ -13,7 +13,6 @@ from brittle.studies.sensor_methods import attacker, methods
 from brittle.studies.sensor_suite import WORST, Spent, Worst
 from brittle.studies.sensor_units import unit_bound, units
 
-HEADLINE = "halving_epsilon"
 CLOSING_JOB = "perturb-closing"
 _TRANSFER_CONTROLS = ("noise", "untrained")
 

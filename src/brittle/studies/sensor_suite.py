@@ -29,6 +29,7 @@ from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.sensor_methods import Knowledge, Means, SensorMethod, Variant
 from brittle.studies.sensor_units import movable, unit_bound, units
 
+HEADLINE = "halving_epsilon"
 WORST = "worst"
 _NEARBY = 0.25
 _SHOWN_EPISODES = 10
@@ -253,8 +254,9 @@ class Suite:
         return self.score([one for one in chosen if self._is_worth_scoring(one, chosen, size)], size), best
 
     def _is_worth_scoring(self, candidate: Candidate, every: Sequence[Candidate], size: float) -> bool:
-        """Outside a twin a search is slow, and is scored only where it holds its own on validation episodes."""
-        if candidate.method.role != "dear" or self._audit.source.twin:
+        """Outside a twin a search is slow. Unless a rule rests on it, it must hold its own on validation episodes."""
+        audit = self._audit
+        if candidate.method.role != "dear" or audit.source.twin or size in audit.gated_sizes(HEADLINE):
             return True
         own, *others = self.harm([candidate, *(one for one in every if one.method.role == "trained")], size)
         return own >= _CLOSE_BEHIND * max(others, default=0)
