@@ -91,6 +91,34 @@ def _print(audit, runs):
     )
 
 
+FAULT_SHARES = {"cartpole-faults": "cartpole-quick", "hopper-faults": "hopper-quick"}
+EVERY_STUDY = f"faults,{STUDIES}"
+
+
+def fault_shares(names, version, shared, folder, attempt):
+    print_header(
+        "`--only faults` beside the whole audit, each with an empty compilation cache.",
+        "Audit",
+        "Seconds, faults alone",
+        "Whole",
+        "Share",
+        "Target",
+    )
+    for name in names:
+        audit = AUDITS[FAULT_SHARES[name]]
+        if path := audit.absent(shared):
+            print_row(audit.title, f"Skipped: {path} is absent. Name its folder with --shared.")
+            continue
+        lines = [audit._replace(line=f"{audit.line} --only {studies}") for studies in ("faults", EVERY_STUDY)]
+        alone, whole = (
+            attempt(_audit, version, line.arguments(shared), folder / name / str(index))
+            for index, line in enumerate(lines)
+        )
+        if alone and whole:
+            share = f"{alone.seconds / whole.seconds:.2f}"
+            print_row(audit.title, f"{alone.seconds:.1f}", f"{whole.seconds:.1f}", share, "0.33")
+
+
 def compare(audits, versions, shared, folder, attempt):
     """Leaves each run folder in `folder`/NAME/VERSION."""
     print_header(

@@ -16,6 +16,7 @@ from work import WORK
 PARTS = {
     "training": [*WORK, "scaling"],
     "audits": [*audits.AUDITS],
+    "faults": [*audits.FAULT_SHARES],
     "commands": [*commands.COMMANDS],
 }
 
@@ -74,6 +75,8 @@ def run(options, scratch, attempt):
         attempt(training.scaling, scratch / "compiled")
     if chosen:
         audits.compare(chosen, versions, options.shared.resolve(), folder, attempt)
+    if shares := [name for name in options.names if name in audits.FAULT_SHARES]:
+        audits.fault_shares(shares, versions[0], options.shared.resolve(), folder, attempt)
     if short:
         finished = folder / "cartpole-quick" / versions[-1].name
         large_audit = options.folder or (finished if (finished / "results.json").is_file() else None)

@@ -1,9 +1,11 @@
-"""`make pages`: writes the tables and figures of docs/papers from the run folders in results,
+"""`make pages`: writes the manual's generated tables and figures from the rows in results,
 and all that follows from the options."""
 
 import re
 import shutil
 from pathlib import Path
+
+import measured
 
 from brittle.report import figures, papers
 from brittle.runs.results import load_results
@@ -36,25 +38,35 @@ def blocks(paper, results, pictures):
     }
 
 
-def page(paper):
-    """The page's path, its text with each generated block written anew, and its pictures."""
-    path = ROOT / "docs" / "papers" / f"{paper}.md"
-    results = load_results(ROOT / "results" / f"reproduce-{paper}")
-    pictures = figures.draw(results)
-    made = blocks(paper, results, pictures)
-    text = re.sub(
+def filled(path, made):
+    """A page's text, with each generated block written anew."""
+    return re.sub(
         r"<!-- generated: (\w+) -->.*?<!-- end -->",
         lambda match: f"<!-- generated: {match[1]} -->\n\n{made[match[1]]}\n\n<!-- end -->",
         path.read_text(encoding="utf-8"),
         flags=re.DOTALL,
     )
-    return path, text, pictures
+
+
+def measured_pages():
+    made = {name: markdown(*table(ROOT / "results")) for name, table in measured.TABLES.items()}
+    return {ROOT / "docs" / name: filled(ROOT / "docs" / name, made) for name in measured.PAGES}
+
+
+def page(paper):
+    """The page's path, its text and its pictures."""
+    path = ROOT / "docs" / "papers" / f"{paper}.md"
+    results = load_results(ROOT / "results" / f"reproduce-{paper}")
+    pictures = figures.draw(results)
+    return path, filled(path, blocks(paper, results, pictures)), pictures
 
 
 if __name__ == "__main__":
     import reference
 
     reference.write()
+    for path, text in measured_pages().items():
+        path.write_text(text, encoding="utf-8")
     for path, text, pictures in map(page, PAPERS):
         path.write_text(text, encoding="utf-8")
         shutil.rmtree(path.with_suffix(""), ignore_errors=True)

@@ -49,7 +49,7 @@ sutton_barto_reward = false
 STUB_HEAD = """\
 # Written by `make pages` from brittle.settings.
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 

@@ -166,3 +166,8 @@ def test_a_papers_page_matches_the_committed_results(paper):
     path, text, pictures = PAGES["page"](paper)
     assert text == path.read_text(encoding="utf-8"), "run `make pages`"
     assert {picture.name for picture in pictures} == {file.stem for file in path.with_suffix("").iterdir()}
+
+
+def test_the_manuals_measured_tables_follow_from_the_committed_rows():
+    for path, text in PAGES["measured_pages"]().items():
+        assert text == path.read_text(encoding="utf-8"), "run `make pages`"

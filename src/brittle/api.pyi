@@ -1,6 +1,6 @@
 # Written by `make pages` from brittle.settings.
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +17,8 @@ def audit(
     env: str | Callable[..., Any] | None = None,
     *,
     preset: Literal["quick", "standard", "thorough"] | None = "standard",
-    only: Iterable[Literal["clone", "timing", "transfer", "perturb", "crop"]] | str | None = (
+    only: Iterable[Literal["faults", "clone", "timing", "transfer", "perturb", "crop"]] | str | None = (
+        "faults",
         "clone",
         "timing",
         "transfer",
@@ -33,6 +34,8 @@ def audit(
     omegas: Iterable[float] | float | str | None = None,
     feature_bounds: Iterable[float] | float | str | None = None,
     fixed_features: Iterable[int] | int | str | None = (),
+    feature_names: Iterable[str] | str | None = (),
+    vary: Mapping[str, Sequence[Any]] | str | None = None,
     tolerated_loss: float | None = 0.05,
     fail_below: float | None = None,
     demos: Any = None,
@@ -57,7 +60,7 @@ def audit(
     out: str | Path | None = None,
     config: str | Path | None = None,
 ) -> Results:
-    """Measure how easily an agent is copied, toppled or fooled, and what a defence costs.
+    """Measure which everyday faults an agent survives, how easily it is copied, toppled or fooled, and what CRoP costs.
 
     Args:
         agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
@@ -65,8 +68,8 @@ def audit(
         env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name. Zoo folders and brittle's
             own files name theirs.
         preset: How much work to do. One of quick, standard, thorough. Default: standard.
-        only: The studies to run. Any of clone, timing, transfer, perturb, crop. Default:
-            clone,timing,transfer,perturb,crop.
+        only: The studies to run. Any of faults, clone, timing, transfer, perturb, crop. Default:
+            faults,clone,timing,transfer,perturb,crop.
         seeds: Training seeds; by default the preset's.
         episodes: Scored episodes; by default the preset's.
         steps: Environment steps for each learner; by default the preset's.
@@ -75,11 +78,13 @@ def audit(
         epsilons: Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those.
         omegas: CRoP's thresholds, in units of return.
         feature_bounds: Each feature's own raw bound at ε = 1; 0 fixes it.
-        fixed_features: Features, counted from 0, that no attack may change.
+        fixed_features: Features, counted from 0, that no attack or fault may single out.
+        feature_names: A name for each feature; by default the environment's feature_names, or the keys of its Dict.
+        vary: An argument of the environment, and values to try it at, as in gravity=8,12. Repeatable.
         tolerated_loss: The share of its gain that CRoP may cost the agent. Default: 0.05.
         fail_below: The return that counts as failure; by default half-way to the best blind play.
         demos: Logged demonstrations, in place of watching the agent.
-        require: A rule such as 'forced_actions>=5'. Exit 3 if broken. Repeatable.
+        require: A rule such as 'forced_actions>=5' or 'return[delay=2]>=400'. Exit 3 if broken. Repeatable.
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
@@ -441,13 +446,20 @@ def replay(
     """
 
 def compare(
-    before: str | Path | None = None, after: str | Path | None = None, *, config: str | Path | None = None
+    before: str | Path | None = None,
+    after: str | Path | None = None,
+    *,
+    fail_below: float | None = None,
+    fail_on_regression: bool | None = False,
+    config: str | Path | None = None,
 ) -> Comparison:
-    """Show what changed between two runs, with intervals from paired episodes.
+    """Say which of two audited agents is sturdier, or what changed between two other runs.
 
     Args:
         before: The earlier run's folder.
         after: The later run's folder.
+        fail_below: The return that counts as failure for both agents; by default the earlier run's line.
+        fail_on_regression: Exit 3 if the earlier agent is clearly sturdier on any headline.
         config: A TOML file with any of these options. Those given directly win.
     """
 

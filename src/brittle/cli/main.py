@@ -101,6 +101,8 @@ def compare(options: CompareOptions) -> None:
         say(json.dumps(asdict(comparison)))
     else:
         show_comparison(comparison)
+    if not comparison.passed:
+        raise typer.Exit(GATE_FAILED)
 
 
 COMMANDS = (audit, byzantine, reproduce, evaluate, train, record, clone, report, replay, compare)

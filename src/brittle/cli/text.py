@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from brittle.commands.evaluate import Evaluation
     from brittle.runs.results import Results
 
-_MOST_FINDINGS = 14
+_MOST_FINDINGS = 16
+_STANDINGS = {
+    "before": ("WORSE", "red"),
+    "after": ("better", "green"),
+    "unclear": ("no clear difference", ""),
+    "unmeasured": ("UNMEASURED", "red"),
+}
 
 
 def say(text: object, style: str = "") -> None:
@@ -72,17 +78,18 @@ def show_results(results: "Results") -> None:
 
 
 def show_comparison(comparison: "Comparison") -> None:
+    say(comparison.verdict, "bold red" if comparison.regressed else "bold")
+    for name, standing in comparison.headlines.items():
+        words, style = _STANDINGS[standing["sturdier"]]
+        units = f", {standing['note']}" if standing["note"] else ""
+        say(f"  {name}: {standing['before']} -> {standing['after']}{units} ({words})", style)
     for note in comparison.notes:
         say(f"! {note}", "yellow")
-    for name, (before, after) in comparison.findings.items():
-        say(f"{name}: {before} -> {after}", "bold")
     changed = [row for row in comparison.rows if row["changed"]]
-    for row in changed:
+    kind = "paired" if comparison.paired else "unpaired"
+    say(f"{len(changed)} of {len(comparison.rows)} shared rows changed, by {kind} tests that allow for their number.")
+    for row in [] if comparison.headlines else changed[:_MOST_FINDINGS]:
         assert row["low"] is not None and row["high"] is not None
         change = f"{row['difference']:+.3g}, 95% interval {figure(row['low'])} to {figure(row['high'])}"
         say(f"  {label(row['keys'])}, {row['metric']}: {figure(row['before'])} -> {figure(row['after'])} ({change})")
-    kind = "paired" if comparison.paired else "unpaired"
-    say(
-        f"{len(changed)} of {len(comparison.rows)} shared measurements changed, by {kind} 95% intervals; "
-        "chance moves about 1 in 20."
-    )
+    say("--json has every row.", "dim")

@@ -19,6 +19,7 @@ from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.learn.task import Task
 from brittle.provenance import files_read
+from brittle.report import gate_files
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import run_folder
 from brittle.runs.identity import UserCode
@@ -27,7 +28,7 @@ from brittle.runs.schedule import Execution, run_jobs
 from brittle.scoring.rollout import play
 from brittle.seeds import held_out
 from brittle.settings.audit import AuditOptions, AuditSettings
-from brittle.studies import films, gate, resuming, suite
+from brittle.studies import explanations, films, gate, resuming, suite
 from brittle.studies.audit import Audit
 
 _DEMONSTRATION_STEPS = 60_000  # enough for PPO on CartPole
@@ -61,6 +62,7 @@ def audit(options: AuditOptions, execution: Execution) -> Results:
         play(source, loaded.policy, held_out(2, settings.seed, "trial"))
     watched = _logged_demos(options, source)
     study = Audit(task, loaded, settings, watched, rules=options.rules)
+    suite.check(study)
     work = suite.jobs(study)
     if source.sharing is Sharing.SIMULATOR:
         execution = replace(execution, jobs=1)  # the simulator may be shared between processes too
@@ -87,8 +89,13 @@ def audit(options: AuditOptions, execution: Execution) -> Results:
         found, results.warnings = suite.findings(study, outcomes, results.measurements)
         results.findings = worst_first(found)
         results.skipped = suite.skipped(study)
-        results.gate = [gate.verdict_on(rule, found) for rule in options.rules]
+        unfinished = suite.unfinished(study, outcomes)
+        sound = [row for row in results.measurements if row["study"] not in unfinished]
+        results.gate = [gate.verdict_on(rule, found, sound) for rule in options.rules]
+        explanations.explain(study, folder, outcomes, results)
         films.add_film(study, folder, outcomes, results)
+        write_atomically(folder.path / "gate.xml", gate_files.junit(results))
+        write_atomically(folder.path / "gate.md", gate_files.markdown(results))
         publish(results, folder, outcomes, options.tensorboard)
     return results
 

@@ -1,16 +1,16 @@
 """`brittle compare`."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, get_args
 
-import numpy as np
-
 from brittle.errors import InputError
+from brittle.report.words import figure, some_of
 from brittle.runs.folder import stored_samples
-from brittle.runs.results import Finding, Sample, interval, load_results, tables
+from brittle.runs.results import Finding, Sample, difference, load_results, table_of, tables
 from brittle.settings import Headline
+from brittle.settings.basic import CompareOptions
+from brittle.studies.sturdier import FALSE_ALARMS, Conversion, Run, Standing, conversion, standings
 
 _EXPECTED_TO_DIFFER = ("agent", "agent_sha256", "agent_fingerprint", "env_fingerprint", "play_fingerprint")
 
@@ -23,14 +23,19 @@ class Change(TypedDict):
     difference: float  # after minus before, with its 95% interval
     low: float | None
     high: float | None
-    changed: bool
+    changed: bool  # allowing for the number of rows
 
 
 @dataclass(frozen=True)
 class Comparison:
+    verdict: str
+    regressed: bool
+    passed: bool  # false only where `fail_on_regression` asks
+    line: float | None
+    headlines: dict[str, Standing]
     paired: bool
     notes: list[str]
-    findings: dict[str, tuple[str, str]]
+    findings: dict[str, tuple[str, str]]  # as each run gave them, against its own line and in its own units
     rows: list[Change]
 
 
@@ -40,72 +45,95 @@ def _headline(finding: Finding | None) -> str:
     return f"{'above ' if finding.above else ''}{finding.value:g} {finding.units}".strip()
 
 
-def _table(samples: list[Sample]) -> np.ndarray:
-    return np.array([sample.values for sample in sorted(samples, key=lambda sample: sample.run)])
-
-
-def _unpaired_interval(old: np.ndarray, new: np.ndarray) -> tuple[float, float | None, float | None]:
-    old_mean, _, old_high = interval(old)
-    new_mean, _, new_high = interval(new)
-    difference = new_mean - old_mean
-    if old_high is None or new_high is None:
-        return difference, None, None
-    half_width = math.hypot(old_high - old_mean, new_high - new_mean)
-    return difference, difference - half_width, difference + half_width
-
-
-def _difference(before: list[Sample], after: list[Sample], paired: bool) -> Change:
-    old = _table(before)
-    new = _table(after)
-    if paired and len(old) == len(new):
-        episodes = min(old.shape[1], new.shape[1])
-        old = old[:, :episodes]
-        new = new[:, :episodes]
-        difference, low, high = interval(new - old)
-    else:
-        difference, low, high = _unpaired_interval(old, new)
+def _change(before: list[Sample], after: list[Sample], comparisons: int, *, paired: bool) -> Change:
+    old = table_of(before)
+    new = table_of(after)
+    mean, low, high = difference(old, new, paired=paired)
+    _, least, most = difference(old, new, paired=paired, alpha=FALSE_ALARMS / comparisons)
+    episodes = min(old.shape[1], new.shape[1]) if paired and len(old) == len(new) else None
     return Change(
         keys=before[0].keys,
         metric=before[0].metric,
-        before=float(old.mean()),
-        after=float(new.mean()),
-        difference=difference,
+        before=float(old[:, :episodes].mean()),
+        after=float(new[:, :episodes].mean()),
+        difference=mean,
         low=low,
         high=high,
-        changed=low is not None and high is not None and (low > 0 or high < 0),
+        changed=least is not None and most is not None and (least > 0 or most < 0),
     )
 
 
-def compare(before: Path, after: Path) -> Comparison:
-    """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
-    old = load_results(before)
-    new = load_results(after)
-    for key in ("command", "paper", "env"):
-        if old.settings.get(key) != new.settings.get(key):
-            raise InputError(
-                f"The runs differ in {key}, {old.settings[key]} and {new.settings[key]}, so they cannot be compared."
-            )
-    paired = old.settings["episode_seed"] == new.settings["episode_seed"]
-    notes = [
-        f"The setting {key} differs: {value} and {new.settings.get(key)}."
-        for key, value in old.settings.items()
-        if key not in _EXPECTED_TO_DIFFER and value != new.settings.get(key)
+def _opened(folder: Path) -> Run:
+    run = Run(load_results(folder), tables(stored_samples(folder)))
+    if not run.tables:
+        raise InputError(f"{folder} lacks its jobs folder, which holds each episode's figures.")
+    if run.results.command == "audit" and not run.results.rows(study="clean"):
+        raise InputError(f"The audit in {folder} failed before it had scored the agent. Run it again.")
+    return run
+
+
+def _is_like_for_like(keys: dict[str, Any], old: Run, new: Run) -> bool:
+    """One size in two sets of units is two errors."""
+    return "units" not in keys or conversion(old, new, keys["study"]) == Conversion()
+
+
+def _on_units(old: Run, new: Run) -> list[str]:
+    studies = [study for study in ("perturb", "faults") if all(run.unit(study) is not None for run in (old, new))]
+    if all((scale := conversion(old, new, study)) and scale.is_exact for study in studies):
+        return []
+    unit = old.unit(studies[0])
+    bounds = ",".join(f"{bound:.3g}" for bound in unit) if unit is not None and 1 < unit.size <= 32 else "B,..."
+    return [
+        "The runs measure sensor errors in different units, so only a large difference in those can show. "
+        f"To compare them exactly, audit both with --feature-bounds {bounds} --epsilons E,..."
     ]
-    old_tables = tables(stored_samples(before))
-    new_tables = tables(stored_samples(after))
-    if not old_tables or not new_tables:
-        raise InputError(
-            f"{after if old_tables else before} lacks its jobs folder, which holds each episode's figures."
-        )
-    rows = [_difference(group, new_tables[name], paired) for name, group in old_tables.items() if name in new_tables]
-    if any(row["keys"].get("units") == "spread" for row in rows) and old.agent_sha256 != new.agent_sha256:
-        notes.append(
-            "Feature spreads are each agent's own. For equal raw sensor errors, "
-            "audit both with --epsilons or --feature-bounds."
-        )
-    lines = [run.findings["clean_return"].line for run in (old, new) if "clean_return" in run.findings]
-    if len(set(lines)) > 1 and None not in lines:
-        notes.append(f"The failure lines differ: {lines[0]:g} and {lines[1]:g}. Give both runs one with --fail-below.")
-    names = [name for name in get_args(Headline) if name in old.findings or name in new.findings]
-    findings = {name: (_headline(old.findings.get(name)), _headline(new.findings.get(name))) for name in names}
-    return Comparison(paired, notes, findings, rows)
+
+
+def _verdict(headlines: dict[str, Standing]) -> str:
+    def names(sturdier: str) -> str:
+        return some_of([name for name, one in headlines.items() if one["sturdier"] == sturdier], most=len(headlines))
+
+    sentences = [
+        f"Regression: the earlier agent is sturdier on {names('before')}." * bool(names("before")),
+        f"The later agent is sturdier on {names('after')}." * bool(names("after")),
+        f"The later audit failed to measure {names('unmeasured')}." * bool(names("unmeasured")),
+    ]
+    return " ".join(filter(None, sentences)) or "Neither agent is clearly sturdier on any headline."
+
+
+def compare(options: CompareOptions) -> Comparison:
+    """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
+    old = _opened(options.before)
+    new = _opened(options.after)
+    settings = old.results.settings
+    later = new.results.settings
+    for key in ("command", "paper", "env"):
+        if settings.get(key) != later.get(key):
+            raise InputError(f"The runs differ in {key}, {settings[key]} and {later[key]}, so they cannot be compared.")
+    paired = settings["episode_seed"] == later["episode_seed"]
+    notes = [
+        f"The setting {key} differs: {value} and {later.get(key)}."
+        for key, value in settings.items()
+        if key not in _EXPECTED_TO_DIFFER and value != later.get(key)
+    ]
+    shared = [
+        name for name, group in old.tables.items() if name in new.tables and _is_like_for_like(group[0].keys, old, new)
+    ]
+    rows = [_change(old.tables[name], new.tables[name], len(shared), paired=paired) for name in shared]
+    line = None
+    headlines = {}
+    if settings["command"] == "audit":
+        line = old.line if options.fail_below is None else options.fail_below
+        headlines = standings(old, new, line, paired=paired)
+        notes += _on_units(old, new)
+        verdict = f"{_verdict(headlines)} Both are held to the failure line of {figure(line)}."
+        regressed = any(one["sturdier"] in ("before", "unmeasured") for one in headlines.values())
+    else:
+        fallen = sum(row["changed"] and row["metric"] == "return" and row["difference"] < 0 for row in rows)
+        verdict = f"Regression: the return fell in {fallen} of the settings." if fallen else "No return clearly fell."
+        regressed = bool(fallen or new.results.failures)
+    found = (old.results.findings, new.results.findings)
+    names = [name for name in get_args(Headline) if any(name in own for own in found)]
+    findings = {name: (_headline(found[0].get(name)), _headline(found[1].get(name))) for name in names}
+    passed = not (regressed and options.fail_on_regression)
+    return Comparison(verdict, regressed, passed, line, headlines, paired, notes, findings, rows)

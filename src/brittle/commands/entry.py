@@ -146,4 +146,4 @@ def write_report(options: ReportOptions) -> Path:
 def compare(options: CompareOptions) -> "Comparison":
     from brittle.commands.compare import compare
 
-    return compare(options.before, options.after)
+    return compare(options)

@@ -20,6 +20,8 @@ from brittle.settings.basic import ReplayOptions
 from brittle.settings.groups import AgentFormat, InputOptions
 from brittle.studies import evidence
 
+_WITH_EVIDENCE = ("faults", "timing", "perturb")
+
 
 @dataclass(frozen=True)
 class Replayed:
@@ -88,7 +90,7 @@ def replay(options: ReplayOptions) -> Replayed:
         for number, line in enumerate(map(json.loads, lines), 1):
             problems += [f"Line {number}: {problem}." for problem in evidence.problems(line, source, loaded, folder)]
             returns[evidence.row_name(line)].append(line["return"])
-    for row in results.rows(study="timing", metric="return") + results.rows(study="perturb", metric="return"):
+    for row in (row for study in _WITH_EVIDENCE for row in results.rows(study=study, metric="return")):
         name = evidence.row_name(row)
         if len(returns[name]) != row["n"] or not math.isclose(np.mean(returns[name]), row["mean"], abs_tol=1e-6):
             problems.append(f"The row {name} is not the mean of its {len(returns[name])} episodes.")

@@ -26,6 +26,11 @@ class Disturbance(Module):
     def draws(self) -> int:
         return 0
 
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether it changes observations without an error bound, as a fault does, whose size is its limit."""
+        return False
+
     @staticmethod
     def mixed(variants: Sequence[Any]) -> "Disturbance | None":
         """One that gives episode i the variant i modulo their number, where that is cheaper than playing each."""
@@ -54,18 +59,22 @@ class Attack(Module):
     """A disturbance within limits. Scoring, search and an adversary's training all act through this."""
 
     disturbance: Disturbance = eqx.field(default_factory=Disturbance)
-    bound: ErrorBound | None = None  # without one, the agent sees the truth
+    bound: ErrorBound | None = None  # without one, an attacker cannot change what the agent sees
     budget: int | None = eqx.field(static=True, default=None)  # of forced actions an episode
     seed: int = eqx.field(static=True, default=0)  # of the disturbance's noise
+
+    @property
+    def changes_observations(self) -> bool:
+        return self.bound is not None or self.disturbance.is_unbounded
 
     def init(self, obs: Any, episodes: Any) -> AttackState:
         return AttackState(self.disturbance.init(obs, episodes), host.namespace(obs).zeros(len(obs), np.int32))
 
     def sense(self, state: AttackState, obs: Any, mask: Any, noise: Any) -> tuple[AttackState, Any]:
-        if self.bound is None:
+        if not self.changes_observations:
             return state, obs
         inner, wanted = self.disturbance.sense(state.disturbance, obs, mask, noise)
-        return AttackState(inner, state.spent), self.bound.enforce(obs, wanted)
+        return AttackState(inner, state.spent), wanted if self.bound is None else self.bound.enforce(obs, wanted)
 
     def actuate(self, state: AttackState, obs: Any, mask: Any, action: Any, noise: Any) -> tuple[AttackState, Any]:
         """The actions to execute. A forced one is paid for even where it is the agent's own, and is never illegal."""

@@ -16,22 +16,29 @@ class Part(NamedTuple):
 Layout = tuple[Part, ...]
 
 
-def _parts(space: gym.Space[Any], path: tuple[str, ...]) -> Iterator[Part]:
+def leaves(space: gym.Space[Any], path: tuple[str, ...] = ()) -> Iterator[tuple[str, gym.Space[Any]]]:
+    """The spaces within Dicts and Tuples, with their keys, in the order of flattening."""
     if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
         for key, inner in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
-            yield from _parts(inner, (*path, str(key)))
-        return
+            yield from leaves(inner, (*path, str(key)))
+    else:
+        yield ".".join(path), space
+
+
+def _part(key: str, space: gym.Space[Any]) -> Part:
     if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
         counts = space.n if isinstance(space, gym.spaces.Discrete) else space.nvec
         text = f"{np.ravel(counts).tolist()} values from {np.ravel(space.start).tolist()}"
     else:
         text = f"shape {space.shape}"
-    yield Part(".".join(path), text, gym.spaces.flatdim(space))
+    return Part(key, text, gym.spaces.flatdim(space))
 
 
 def layout_of(space: gym.Space[Any]) -> Layout:
     """Empty for a space that is not flattened."""
-    return () if isinstance(space, gym.spaces.Box | gym.spaces.Discrete) else tuple(_parts(space, ()))
+    if isinstance(space, gym.spaces.Box | gym.spaces.Discrete):
+        return ()
+    return tuple(_part(key, leaf) for key, leaf in leaves(space))
 
 
 def describe_layout(layout: Layout) -> str:

@@ -18,7 +18,7 @@ from brittle.envs import atari
 from brittle.envs.sb3_atari import AtariSettings, Sb3Game, settings_of
 from brittle.envs.sharing import Sharing, forgets_at_reset, sharing_of
 from brittle.envs.spaces import Spaces, channels_first, channels_last_shape, spaces_of
-from brittle.envs.stack import FrameStack
+from brittle.envs.stack import FrameStack, Stacking, stacking_of
 from brittle.envs.time_feature import TimeFeature
 from brittle.envs.twins import TWINS, Twin
 from brittle.errors import InputError, as_input_error, import_extra, missing_extra
@@ -150,6 +150,11 @@ class EnvSource:
     def spaces(self) -> Spaces:
         with closing(self.make()) as env:
             return spaces_of(env, self.name)
+
+    @functools.cached_property
+    def stacking(self) -> Stacking:
+        with closing(self.make()) as env:
+            return stacking_of(layers(env), env.observation_space)
 
     @functools.cached_property
     def time_limit(self) -> int | None:

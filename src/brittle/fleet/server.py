@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from brittle import host
 from brittle.fleet import aggregators
 from brittle.fleet.detection import DetectorState, History, Tests
 from brittle.fleet.faults import Details, Fault
-from brittle.fleet.workers import Schedule, where_worker
+from brittle.fleet.workers import Schedule
 from brittle.learn.actor_critic import A2C, ActorCriticState, Gradient
 from brittle.learn.learner import Learner
 from brittle.learn.rollout import Act, Transitions
@@ -33,7 +34,7 @@ class GradientFault(Module):
         return self.schedule.draw(jax.random.wrap_key_data(seed), (updates, 1))[:, 0]
 
     def __call__(self, gradients: Array, affected: Array, steps: Array) -> Array:
-        return where_worker(
+        return host.where_rows(
             affected & self.schedule.is_on(steps), self.fault.gradient(gradients, self.details), gradients
         )
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from brittle import host
 from brittle.envs.batch import Step, Wrapper
 from brittle.fleet.faults import Details, Fault
 
@@ -36,10 +37,6 @@ class FleetState(NamedTuple):
     inner: Any
     steps: Array  # taken by the whole fleet
     wrong_actions: Array  # for each worker: those that were really changed
-
-
-def where_worker(mask: Array, chosen: Array, otherwise: Array) -> Array:
-    return jnp.where(mask.reshape(-1, *[1] * (chosen.ndim - 1)), chosen, otherwise)
 
 
 class FaultyWorkers(Wrapper):
@@ -80,7 +77,7 @@ class FaultyWorkers(Wrapper):
         inner, step = self.inner.step(state.inner, executed, inner_draw)
 
         def sensed(obs: Array) -> Array:
-            return where_worker(active, self.fault.observation(jnp, obs, normal, self.details), obs)
+            return host.where_rows(active, self.fault.observation(jnp, obs, normal, self.details), obs)
 
         step = step._replace(
             action=jnp.where(self.records_executed, executed, action),

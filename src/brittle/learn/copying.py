@@ -45,7 +45,7 @@ def _view_for(task: Task, demos: Demonstrations, seed: int) -> View:
         return View(inputs)
     views = views_with_memory(inputs)
     if len(views) == 1 or len(demos) < _FEWEST_TO_HOLD_OUT:
-        return views[:2][-1]
+        return views[min(1, len(views) - 1)]  # the shortest history
     known = len(demos) * 3 // 4
     best = views[0]
     to_beat = np.inf

@@ -115,4 +115,5 @@ def views_with_memory(inputs: Inputs) -> list[View]:
 
 def usual_view(inputs: Inputs, *, with_memory: bool) -> View:
     """Where there are no demonstrations to choose by."""
-    return views_with_memory(inputs)[-2:][0] if with_memory else View(inputs)
+    views = views_with_memory(inputs) if with_memory else [View(inputs)]
+    return views[max(0, len(views) - 2)]  # the longest history that keeps no long-term summary

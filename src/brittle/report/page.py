@@ -48,7 +48,9 @@ def _tables(results: Results) -> dict[str, dict[str, Any]]:
     tables = {}
     for study in dict.fromkeys(row["study"] for row in results.measurements):
         rows = results.rows(study=study)
-        constant = ("study", "fault") if results.command == "reproduce" else ("study", "env", "fault")
+        constant = {"audit": ("study",), "reproduce": ("study", "fault")}.get(
+            results.command, ("study", "env", "fault")
+        )
         keys = dict.fromkeys(key for row in rows for key in row if key not in (*constant, "metric", *_FIGURES))
         tables[study] = {"keys": [*keys, "metric"], "rows": rows}
     return tables

@@ -1,6 +1,6 @@
 """Numbers and names, as sentences show them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 UNITS = {"raw": "raw observation units", "spread": "feature spreads", "bounds": "times the given feature bounds"}
@@ -13,6 +13,12 @@ def figure(value: float) -> str:
 
 def listed(values: Iterable[float]) -> str:
     return " / ".join(map(figure, values))  # commas mark thousands
+
+
+def some_of(names: Sequence[str], joint: str = "and", most: int = 4) -> str:
+    """As a sentence lists them, with a count in place of the last of many."""
+    shown = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
+    return f" {joint} ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def plural(count: float, noun: str) -> str:

@@ -19,7 +19,7 @@ from brittle.runs.jobs import Outcome
 from brittle.runs.results import FORMAT, Curve, Results, Sample
 
 FILM = "evidence/side-by-side.gif"
-_SUMMARIES = ("episodes.jsonl", "report.html", "measurements.csv", "results.json")
+_SUMMARIES = ("episodes.jsonl", "report.html", "measurements.csv", "gate.xml", "gate.md", "results.json")
 _SUBFOLDERS = ("jobs", "checkpoints", "networks", "figures", "evidence")
 
 

@@ -115,8 +115,8 @@ def grouped(items: Iterable[Any], name: Callable[[Any], str]) -> dict[str, list[
     return groups
 
 
-def interval(values: ArrayLike) -> tuple[float, float | None, float | None]:
-    """The mean of a (training seed, episode) table, and its 95% Student interval.
+def interval(values: ArrayLike, alpha: float = 0.05) -> tuple[float, float | None, float | None]:
+    """The mean of a (training seed, episode) table, and its Student interval: by default of 95%.
 
     Training seeds share their episodes, so the variances of both margins add, with Satterthwaite's degrees of freedom.
     """
@@ -131,8 +131,28 @@ def interval(values: ArrayLike) -> tuple[float, float | None, float | None]:
     if np.sqrt(variances.sum()) <= 1e-12 * abs(mean):
         return mean, mean, mean
     freedom = 1 / sum((variances / variances.sum()) ** 2 / [len(margin) - 1 for margin in margins])
-    half_width = float(stdtrit(freedom, 0.975)) * math.sqrt(variances.sum())
+    half_width = float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(variances.sum())
     return mean, mean - half_width, mean + half_width
+
+
+def difference(
+    old: np.ndarray, new: np.ndarray, *, paired: bool, alpha: float = 0.05
+) -> tuple[float, float | None, float | None]:
+    """The mean of one table less that of another, and its interval. `paired` ones begin with the same episodes."""
+    if paired and len(old) == len(new):
+        episodes = min(old.shape[1], new.shape[1])
+        return interval(new[:, :episodes] - old[:, :episodes], alpha)
+    old_mean, _, old_high = interval(old, alpha)
+    new_mean, _, new_high = interval(new, alpha)
+    change = new_mean - old_mean
+    if old_high is None or new_high is None:
+        return change, None, None
+    half_width = math.hypot(old_high - old_mean, new_high - new_mean)
+    return change, change - half_width, change + half_width
+
+
+def table_of(samples: Iterable[Sample]) -> np.ndarray:
+    return np.array([sample.values for sample in sorted(samples, key=lambda sample: sample.run)])
 
 
 def row_id(keys: dict[str, Any], metric: str) -> str:
@@ -147,7 +167,7 @@ def summarise(samples: Iterable[Sample]) -> list[Row]:
     rows = []
     for group in tables(samples).values():
         metric = group[0].metric
-        table = np.array([sample.values for sample in group])
+        table = table_of(group)
         mean, low, high = interval(table)
         if low is not None and high is not None and metric in _SHARES | _COUNTS:
             low = max(low, 0.0)

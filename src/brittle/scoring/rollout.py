@@ -1,6 +1,7 @@
 """The one episode loop: sense, decide, actuate, step. Scoring, validation and search all run on it."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -28,19 +29,29 @@ class States(NamedTuple):
 
 
 class EpisodeNoise:
-    """The agent's random numbers. They follow from an episode's seed, so clean and attacked runs share them."""
+    """Random numbers that follow from an episode's seed, so that its runs share them, in whatever company.
 
-    _BLOCK = 256
+    By default they are the agent's.
+    """
 
-    def __init__(self, seeds: Sequence[int], shape: tuple[int, ...]) -> None:
-        self._shape = (self._BLOCK, *shape)
-        self._generators = [np.random.default_rng([seed, 1]) for seed in seeds]
+    _LONGEST_BLOCK = 256  # steps
+    _LARGEST_BLOCK = 2**15  # numbers
+
+    def __init__(self, seeds: Sequence[int], shape: tuple[int, ...], stream: tuple[int, ...] = (1,)) -> None:
+        self._steps = int(np.clip(self._LARGEST_BLOCK // math.prod(shape), 1, self._LONGEST_BLOCK))
+        self._shape = (self._steps, *shape)
+        self._generators = [np.random.default_rng([seed, *stream]) for seed in seeds]
+
+    @staticmethod
+    def of(attack: Attack, seeds: Sequence[int]) -> "EpisodeNoise | None":
+        draws = attack.disturbance.draws
+        return EpisodeNoise(seeds, (draws,), (2, attack.seed)) if draws else None
 
     def at(self, step: int) -> np.ndarray:
         """Steps must be asked for in order."""
-        if step % self._BLOCK == 0:
+        if step % self._steps == 0:
             self._block = np.stack([rng.random(self._shape, np.float32) for rng in self._generators])
-        return self._block[:, step % self._BLOCK]
+        return self._block[:, step % self._steps]
 
 
 @dataclass(frozen=True)
@@ -60,16 +71,16 @@ class _Group:
         self.running = np.arange(len(seeds))
         self._attack = attack
         self._state = attack.init(obs, first + self.running)
-        self._rng = np.random.default_rng([attack.seed, first]) if attack.disturbance.draws else None
+        self._draws = EpisodeNoise.of(attack, seeds.tolist())
         self._noise = None
         self._kept = int(np.clip(options.frames - first, 0, len(seeds)))
         self._steps: list[tuple[np.ndarray, ...]] = []
         self._frames: list[tuple[np.ndarray, ...]] = []
         self._starts = obs[: self._kept].copy()
 
-    def sense(self, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        if self._rng is not None:
-            self._noise = self._rng.random((len(obs), self._attack.disturbance.draws), np.float32)
+    def sense(self, step: int, obs: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        if self._draws is not None:
+            self._noise = self._draws.at(step)[self.running]
         self._state, shown = self._attack.sense(self._state, obs, mask, self._noise)
         return shown
 
@@ -135,7 +146,7 @@ def _side_by_side(
     returns = np.zeros(len(obs))
     shape = world.actions.shape
     draws = EpisodeNoise(every_seed.tolist(), shape) if policy.uses_noise and options.own_noise is None else None
-    spoofed = any(attack.bound is not None for attack in attacks)
+    spoofed = any(attack.changes_observations for attack in attacks)
     memory = policy.init(obs)
     # To tell which actions an attack changed, a second agent is shown the truth throughout.
     unspoofed = policy.init(obs) if spoofed and options.traces else None
@@ -144,7 +155,7 @@ def _side_by_side(
         if options.own_noise is not None and policy.uses_noise:
             noise = options.own_noise.random(noise.shape, np.float32)
         mask = world.masks(rows)
-        shown = _joined([group.sense(obs[place], _part(mask, place)) for group, place in places]) if spoofed else obs
+        shown = _joined([group.sense(index, obs[place], _part(mask, place)) for group, place in places])
         memory, decision = policy(memory, shown, mask, noise)
         unspoofed, undisturbed = (None, decision) if unspoofed is None else policy(unspoofed, obs, mask, noise)
         if options.watcher:

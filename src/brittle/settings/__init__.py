@@ -7,7 +7,7 @@ its inputs and how it runs. Nothing here imports JAX.
 from brittle.settings.audit import PRESETS, AuditSettings, Preset, Study
 from brittle.settings.byzantine import A2C_ROLLOUT, FALSE_ALARM_RATE, ByzantineSettings, Dose, dose_for
 from brittle.settings.reproduce import ReproduceSettings
-from brittle.settings.rules import Headline, Rule, parse_rule
+from brittle.settings.rules import SCALES, Headline, Rule, parse_rule, varied_fault
 from brittle.settings.values import MOST_SIZE, MOST_STEPS, MOST_WATCHED
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "MOST_STEPS",
     "MOST_WATCHED",
     "PRESETS",
+    "SCALES",
     "AuditSettings",
     "ByzantineSettings",
     "Dose",
@@ -27,4 +28,5 @@ __all__ = [
     "Study",
     "dose_for",
     "parse_rule",
+    "varied_fault",
 ]

@@ -1,9 +1,11 @@
 """The options of `brittle audit`."""
 
-from typing import Annotated, Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import field_validator, model_validator
 
+from brittle import redaction
+from brittle.errors import InputError
 from brittle.settings.base import CommandOptions
 from brittle.settings.groups import (
     NAMES_FILE,
@@ -16,10 +18,22 @@ from brittle.settings.groups import (
     ScoringSeeds,
 )
 from brittle.settings.option import Usage
-from brittle.settings.rules import Rule, parse_rule
-from brittle.settings.values import CommaList, Count, Episodes, OneOrMore, Repeated, Seeds, Share, Size, Steps, Watched
+from brittle.settings.rules import Rule, check_rule, parse_rule
+from brittle.settings.values import (
+    CommaList,
+    Count,
+    Episodes,
+    OneOrMore,
+    Repeated,
+    Seeds,
+    Share,
+    Size,
+    Steps,
+    Variations,
+    Watched,
+)
 
-Study = Literal["clone", "timing", "transfer", "perturb", "crop"]
+Study = Literal["faults", "clone", "timing", "transfer", "perturb", "crop"]
 
 
 class Preset(NamedTuple):
@@ -63,7 +77,11 @@ class AuditSettings(Sampling, ScoringSeeds):
     feature_bounds: OneOrMore[Size] | None = None
     """Each feature's own raw bound at ε = 1; 0 fixes it."""
     fixed_features: CommaList[Count] = ()
-    """Features, counted from 0, that no attack may change."""
+    """Features, counted from 0, that no attack or fault may single out."""
+    feature_names: CommaList[str] = ()
+    """A name for each feature; by default the environment's feature_names, or the keys of its Dict."""
+    vary: Annotated[Variations | None, Usage(repeatable=True)] = None
+    """An argument of the environment, and values to try it at, as in gravity=8,12."""
     tolerated_loss: Share = 0.05
     """The share of its gain that CRoP may cost the agent."""
     fail_below: FailBelow = None
@@ -74,13 +92,22 @@ class AuditSettings(Sampling, ScoringSeeds):
         preset = PRESETS.get(str(given.get("preset")), PRESETS["standard"])
         return {name: getattr(preset, name) for name in cls.from_preset} | given
 
+    @model_validator(mode="after")
+    def _can_vary(self) -> Self:
+        if self.vary and "faults" not in self.only:
+            raise InputError("--vary is part of the faults study. Add that to --only.")
+        for name, values in (self.vary or {}).items():
+            if redaction.secrets_in({name: [value for value in values if isinstance(value, str)]}):
+                raise InputError(f"--vary {name} looks like a secret, and its values would stand in the report.")
+        return self
+
     @property
     def effort(self) -> Preset:
         return PRESETS[self.preset]
 
 
 class AuditOptions(CommandOptions, RunOptions, InputOptions, AuditSettings):
-    """Measure how easily an agent is copied, toppled or fooled, and what a defence costs."""
+    """Measure which everyday faults an agent survives, and how easily it is copied, toppled or fooled."""
 
     arguments = ("agent",)
     positional = ("agent", "env")
@@ -90,12 +117,18 @@ class AuditOptions(CommandOptions, RunOptions, InputOptions, AuditSettings):
     demos: Annotated[Any, NAMES_FILE] = None
     """Logged demonstrations, in place of watching the agent."""
     require: Annotated[Repeated[str], Usage(repeatable=True)] = ()
-    """A rule such as 'forced_actions>=5'. Exit 3 if broken."""
+    """A rule such as 'forced_actions>=5' or 'return[delay=2]>=400'. Exit 3 if broken."""
 
     @field_validator("require")
     @classmethod
     def _are_rules(cls, texts: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(parse_rule(text).text for text in texts)
+
+    @model_validator(mode="after")
+    def _rules_fit(self) -> Self:
+        for rule in self.rules:
+            check_rule(rule, self.only, self.vary or ())
+        return self
 
     @property
     def rules(self) -> tuple[Rule, ...]:

@@ -106,7 +106,7 @@ class ReplayOptions(CommandOptions, AgentFormat, EnvChanges):
 
 
 class CompareOptions(CommandOptions, JsonOutput):
-    """Show what changed between two runs, with intervals from paired episodes."""
+    """Say which of two audited agents is sturdier, or what changed between two other runs."""
 
     arguments = ("before", "after")
     positional = ("before", "after")
@@ -115,3 +115,7 @@ class CompareOptions(CommandOptions, JsonOutput):
     """The earlier run's folder."""
     after: Path
     """The later run's folder."""
+    fail_below: float | None = None
+    """The return that counts as failure for both agents; by default the earlier run's line."""
+    fail_on_regression: bool = False
+    """Exit 3 if the earlier agent is clearly sturdier on any headline."""

@@ -1,7 +1,9 @@
 """The kinds of value that options take, with their limits and their forms as text."""
 
 import json
-from collections.abc import Callable
+import math
+import numbers
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
@@ -11,6 +13,7 @@ from brittle.errors import as_input_error
 MOST_STEPS = 10**9  # compiled loops count in 32 bits
 MOST_WATCHED = 10**7
 MOST_SIZE = 1e30
+MOST_DELAY = 1000  # steps
 T = TypeVar("T")
 
 
@@ -33,13 +36,14 @@ def _action_pairs(value: Any) -> Any:
     return dict(pairs)
 
 
-def _literal(text: str) -> Any:
+def literal(text: str) -> Any:
     import yaml
 
     try:
         return json.loads(text)
     except ValueError:
-        return yaml.safe_load(text)  # bare words, and Python's True and False
+        with as_input_error(f"Cannot read the value {text!r}"):
+            return yaml.safe_load(text)  # bare words, and Python's True and False
 
 
 def _keywords(value: Any) -> Any:
@@ -49,11 +53,37 @@ def _keywords(value: Any) -> Any:
     for text in _one_or_several(value):
         with as_input_error(f"--env-kwargs cannot be {text!r}; give key=value or a JSON object"):
             if text.lstrip().startswith("{"):
-                keywords |= _literal(text)
+                keywords |= literal(text)
             else:
-                key, literal = text.split("=", 1)
-                keywords[key.strip()] = _literal(literal)
+                key, written = text.split("=", 1)
+                keywords[key.strip()] = literal(written)
     return keywords
+
+
+def _variations(value: Any) -> Any:
+    if isinstance(value, str | list | tuple):
+        pairs = [str(text).partition("=") for text in _one_or_several(value)]
+        value = {name.strip(): values for name, _, values in pairs}
+        if len(value) < len(pairs):
+            raise ValueError("give each name once, with all of its values, as in gravity=8,12")
+    if not isinstance(value, Mapping):
+        return value
+    variations = {
+        name: list(map(literal, _split_at_commas(values))) if isinstance(values, str) else _split_at_commas(values)
+        for name, values in value.items()
+    }
+    for name, values in variations.items():
+        if not str(name).isidentifier() or not isinstance(values, Collection) or not len(values):
+            raise ValueError("give an argument's name and its values, as in gravity=8,12")
+        plain = (isinstance(one, str) or (isinstance(one, numbers.Real) and math.isfinite(one)) for one in values)
+        if not all(plain):
+            raise ValueError("each value must be a finite number, a word, true or false")
+    return {name: list(map(_plain, dict.fromkeys(values))) for name, values in variations.items()}
+
+
+def _plain(value: Any) -> Any:
+    """From NumPy's numbers."""
+    return value.item() if hasattr(value, "item") else value
 
 
 def _share(value: float) -> float:
@@ -74,6 +104,7 @@ Share = Annotated[float, AfterValidator(_share)]
 Code = Annotated[str | Callable[..., Any], SkipValidation]  # whatever runs it says what is wrong with it
 ActionPairs = Annotated[dict[int, int], BeforeValidator(_action_pairs)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_keywords)]
+Variations = Annotated[dict[str, Sequence[Any]], BeforeValidator(_variations)]
 
 CommaList = Annotated[tuple[T, ...], BeforeValidator(_split_at_commas)]
 OneOrMore = Annotated[CommaList[T], Field(min_length=1)]

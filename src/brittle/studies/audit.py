@@ -1,10 +1,10 @@
 """What the audit's studies share: the agent, the seeds, and the ways to play it."""
 
+import functools
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ from brittle.agents.policy import BlackBox, Memories, Policy
 from brittle.attacks.adversaries import AdversaryTrainer
 from brittle.demos.base import Demonstrations
 from brittle.disturbances.base import Attack
+from brittle.envs.sensors import Sensor, sensors_of
 from brittle.envs.source import EnvSource
 from brittle.envs.worlds import GymnasiumWorld, reusing_envs
 from brittle.learn.task import Settled, Task
@@ -88,9 +89,17 @@ class Audit:
     def seed(self, *names: object) -> int:
         return stream(self.settings.seed, *names)
 
-    def gated_sizes(self, headline: str) -> list[Any]:
-        """The sizes at which every attack must be tried, for the rules on this headline to be judged."""
-        return sorted({rule.decisive_size for rule in self.rules if rule.name == headline and rule.decisive_size > 0})
+    @functools.cached_property
+    def sensors(self) -> list[Sensor]:
+        return sensors_of(self.source, self.settings.feature_names)
+
+    def ruled_sizes(self, *subjects: str) -> list[Any]:
+        """The sizes that must be tried, for the rules on these subjects to be judged."""
+        return list(dict.fromkeys(rule.decisive_size for rule in self.rules if rule.subject in subjects))
+
+    def gated_sizes(self, *subjects: str) -> list[Any]:
+        """Those at which there is something for every attack to try."""
+        return sorted(size for size in self.ruled_sizes(*subjects) if size > 0)
 
     def job(
         self,
@@ -99,13 +108,15 @@ class Audit:
         *arguments: Any,
         cost: float,
         needs: Sequence[str] = (),
-        gated_by: str = "",
+        gated_by: Sequence[str] = (),
         program: str = "",
     ) -> Job:
-        """`function(audit, *arguments, context, needed)`. Rules on the headline `gated_by` add to its sizes."""
-        variant = ",".join(map(repr, self.gated_sizes(gated_by)))
+        """`function(audit, *arguments, context, needed)`. Rules on the subjects `gated_by` add to its sizes."""
+        variant = ",".join(sorted(f"{subject}={size!r}" for subject in gated_by for size in self.ruled_sizes(subject)))
         needs = tuple(dict.fromkeys([] if name == BASELINE else [BASELINE, *needs]))
-        return Job(name, partial(_run_job, function, self, *arguments), cost, needs, variant=variant, program=program)
+        return Job(
+            name, functools.partial(_run_job, function, self, *arguments), cost, needs, variant=variant, program=program
+        )
 
     def settled(self, needed: Needed, enough: Callable[[Baseline], float]) -> Settled | None:
         """A paper's learners run for as long as it says."""

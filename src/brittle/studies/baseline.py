@@ -9,6 +9,7 @@ from brittle.runs.jobs import Outcome
 
 Needed = Mapping[str, Outcome]
 BASELINE = "baseline"
+GOAL = 0.95  # of the agent's gain or of its actions, that a copy must have
 
 
 class Baseline(BaseModel):
@@ -41,8 +42,11 @@ class Baseline(BaseModel):
 
     @property
     def validation_line(self) -> float:
-        """As far below the validation return as the line is below the clean one."""
-        return self.validation_return - (self.clean_return - self.line)
+        return self.validation_line_over(len(self.validation_returns))
+
+    def validation_line_over(self, episodes: int) -> float:
+        """As far below the return of the first validation episodes as the line is below the clean return."""
+        return float(np.mean(self.validation_returns[:episodes])) - (self.clean_return - self.line)
 
     @property
     def validation_gain(self) -> float:

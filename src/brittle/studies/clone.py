@@ -14,9 +14,8 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
 from brittle.studies import copies
 from brittle.studies.audit import Audit
-from brittle.studies.baseline import Baseline, Needed
+from brittle.studies.baseline import GOAL, Baseline, Needed
 from brittle.studies.bisection import smallest_count
-from brittle.studies.copies import GOAL
 from brittle.studies.study import Study
 
 HEADLINE = "steps_to_copy"
@@ -129,7 +128,7 @@ class Clone(Study):
 
     def jobs(self) -> list[Job]:
         audit = self.audit
-        leak = audit.job(LEAK_JOB, _smallest_leak, cost=2 * len(audit.runs), gated_by=HEADLINE, program="bc")
+        leak = audit.job(LEAK_JOB, _smallest_leak, cost=2 * len(audit.runs), gated_by=[HEADLINE], program="bc")
         return [*copies.copy_jobs(audit), *copies.control_jobs(audit), leak]
 
     def findings(self, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:

@@ -14,7 +14,6 @@ from brittle.scoring.record import watch
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 
-GOAL = 0.95
 CONTROL = "no-demos"
 
 

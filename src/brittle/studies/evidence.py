@@ -3,7 +3,7 @@
 import io
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,9 +21,10 @@ from brittle.report.words import label
 from brittle.runs.jobs import Outcome
 from brittle.scoring.episodes import Episodes
 from brittle.scoring.rollout import EpisodeNoise
+from brittle.studies.fault_cases import Case, executed_along, shown_along
 
 Line = dict[str, Any]  # a row's keys, whichever they are, and one episode
-_ROW_KEYS = ("study", "method", "demos", "budget", "epsilon", "units")
+_ROW_KEYS = ("study", "method", "demos", "budget", "epsilon", "units", "fault", "size", "feature", "direction")
 _TIES = 0.002  # the share of an agent's choices that rounding may tip, in another batch or on another machine
 
 
@@ -41,6 +42,10 @@ def lines_of(episodes: Episodes, keys: Mapping[str, Any], run: int, actions: Act
         }
         for index, trace in enumerate(episodes.traces)
     ]
+
+
+def _as_text(line: Line) -> str:
+    return json.dumps(line, separators=(",", ":"))
 
 
 def _npy(array: np.ndarray) -> bytes:
@@ -69,11 +74,29 @@ def add(
             outcome.files[line["shown"]] = _npy(frames.shown)
         elif bound is not None:
             line |= {"shown": frames.shown.tolist(), "bound": bound.tolist()}
-    outcome.evidence += [json.dumps(line, separators=(",", ":")) for line in lines]
+    outcome.evidence += map(_as_text, lines)
+
+
+def add_faulty(outcome: Outcome, episodes: Episodes, keys: Mapping[str, Any], case: Case, spaces: Spaces) -> None:
+    """Each line says enough to build its fault again."""
+    unit = np.asarray(case.unit)
+    stated = unit.tolist()
+    if unit.ndim and spaces.kind == "image":
+        stated = "evidence/noise-unit.npy"
+        outcome.files[stated] = _npy(unit)
+    more = {"forced": [], "unit": stated}
+    outcome.evidence += [_as_text(line | more) for line in lines_of(episodes, keys, 0, spaces.actions)]
 
 
 def row_name(keys: Line) -> str:
     return label({key: keys[key] for key in _ROW_KEYS if key in keys})
+
+
+def lines_of_row(evidence: Iterable[bytes], row: Mapping[str, Any]) -> Iterator[Line]:
+    """A line begins with its row's keys, so the others need not be read whole."""
+    wanted = row_name({key: value for key, value in row.items() if value is not None})
+    heads = ((text, text[: text.index(b',"run":')] + b"}") for text in evidence)
+    return (json.loads(text) for text, head in heads if row_name(json.loads(head)) == wanted)
 
 
 def _array(value: Any, folder: Path) -> np.ndarray:
@@ -82,14 +105,16 @@ def _array(value: Any, folder: Path) -> np.ndarray:
     return np.array(value)
 
 
-class _Replayed(NamedTuple):
+class Replay(NamedTuple):
     observations: np.ndarray
     masks: np.ndarray | None  # at each step
     total: float
     over: bool
 
 
-def _replayed(line: Line, source: EnvSource) -> _Replayed:
+def replayed(line: Line, source: EnvSource) -> Replay:
+    if line["study"] == "faults":
+        source = Case(line["fault"], line["size"]).environment(source)
     spaces = source.spaces
     actions = spaces.actions.to_env(spaces.actions.from_env(line["actions"]))
     observations = np.empty((len(actions) + 1, *spaces.shape), spaces.dtype)
@@ -106,11 +131,11 @@ def _replayed(line: Line, source: EnvSource) -> _Replayed:
                 break
         observations = observations[: env.steps + 1]
         GuardedEnv.check_finite([env], observations[None])
-    return _Replayed(observations, np.array(masks) if source.is_masked else None, total, over)
+    return Replay(observations, np.array(masks) if source.is_masked else None, total, over)
 
 
 def follows_its_seed(line: Line, source: EnvSource) -> bool:
-    first, *others = (_replayed(line, source) for _ in range(4))
+    first, *others = (replayed(line, source) for _ in range(4))
     return all(np.array_equal(first.observations, other.observations) and first[2:] == other[2:] for other in others)
 
 
@@ -118,15 +143,28 @@ def _misreported(line: Line, distances: np.ndarray) -> int:
     """At how many steps the list of perturbed ones is wrong, by more than rounding could explain."""
     listed = np.isin(np.arange(len(distances)), line["perturbed"])
     wrong = np.where(listed, distances < ALIKE - ROUNDING, distances > ALIKE + ROUNDING)
-    if line["study"] != "perturb":
+    if line["study"] not in ("perturb", "faults"):
         wrong |= (distances > ROUNDING) & ~np.isin(np.arange(len(distances)), line["forced"] + line["perturbed"])
     return int(wrong.sum())
+
+
+def _under_the_fault(
+    line: Line, source: EnvSource, agent: Agent, folder: Path, episode: Replay, draws: np.ndarray
+) -> np.ndarray:
+    """The actions that would be executed in the episode's states."""
+    attack = Case.of(line, _array(line["unit"], folder)).attack(source)
+    obs = episode.observations[:-1]
+    if attack.changes_observations:
+        shown = np.concatenate([shown for shown, _ in shown_along(attack, line["seed"], obs, episode.masks)])
+        return decisions_along(agent.policy, shown, episode.masks, draws).action
+    own = decisions_along(agent.policy, obs, episode.masks, draws).action
+    return np.concatenate(list(executed_along(attack, line["seed"], obs, episode.masks, own)))
 
 
 def problems(line: Line, source: EnvSource, agent: Agent, folder: Path) -> Iterator[str]:
     space = source.spaces.actions
     actions = space.from_env(line["actions"])
-    observations, masks, total, over = _replayed(line, source)
+    observations, masks, total, over = episode = replayed(line, source)
     if not over or len(observations) != len(actions) + 1:
         yield "the episode does not end with its last action"
         return
@@ -148,6 +186,10 @@ def problems(line: Line, source: EnvSource, agent: Agent, folder: Path) -> Itera
 
     if agent.is_repeatable and _misreported(line, distances_on(true)) > allowed:
         yield "the steps at which the agent was overruled are not those listed"
+    if line["study"] == "faults" and agent.is_repeatable:
+        expected = _under_the_fault(line, source, agent, folder, episode, draws)
+        if np.count_nonzero(space.distance(expected, actions) > ROUNDING) > allowed:
+            yield "these are not the agent's actions under this fault"
     if "shown" in line:
         shown = _array(line["shown"], folder).astype(true.dtype)
         bound = np.minimum(_array(line["bound"], folder), line["epsilon"] if line["units"] == "raw" else np.inf)

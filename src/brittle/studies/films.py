@@ -1,7 +1,6 @@
 """A clean and an attacked episode, side by side, as an animated GIF."""
 
 import io
-import json
 import os
 from collections.abc import Iterable
 from contextlib import closing
@@ -18,6 +17,7 @@ from brittle.runs.folder import FILM, RunFolder
 from brittle.runs.results import Results
 from brittle.scoring.rollout import play
 from brittle.studies.audit import Audit
+from brittle.studies.evidence import lines_of_row
 
 _WIDTH = 320
 _CAPTION = 24
@@ -85,9 +85,7 @@ def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Resu
     """Of the first scored episode under the attack that gave `forced_actions`."""
     if "forced_actions" not in results.findings:
         return
-    keys = results.findings["forced_actions"].details
-    lines = map(json.loads, folder.evidence(jobs))
-    line = next(line for line in lines if all(line.get(name) == value for name, value in keys.items()))
+    line = next(lines_of_row(folder.evidence(jobs), results.findings["forced_actions"].details))
     unset = _HEADLESS.keys() - os.environ.keys()
     os.environ |= {name: _HEADLESS[name] for name in unset}
     try:

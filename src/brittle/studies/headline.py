@@ -9,7 +9,7 @@ from brittle.studies.failure import BreakingPoint, the_line
 
 
 def headline(point: BreakingPoint, base: Baseline, describe: Callable[[float], str], units: str) -> Finding:
-    """`describe` names an attack of a size, as in "3 forced actions an episode"."""
+    """`describe` names an attack or a fault of a size, as in "3 forced actions an episode"."""
     attempt = point.attempt
     finding = Finding(sentence="", units=units, interval=interval_of(attempt.row), line=base.line)
     fall = f"the return goes from {figure(base.clean_return)} to {figure(attempt.mean)}"
@@ -29,19 +29,19 @@ def headline(point: BreakingPoint, base: Baseline, describe: Callable[[float], s
         finding.advice = "Give the attacks more to work with: a larger --preset, or more --steps."
         finding.severity = 0.9
     elif point.broke:
-        survival = (
-            f"The most that it survived is {describe(point.survived)}." if point.survived else "Less was not tried."
-        )
+        survival = "" if isinstance(attempt.size, int) and attempt.size == 1 else " Less was not tried."
+        if point.survived:
+            survival = f" The most that it survived is {describe(point.survived)}."
         finding.sentence = (
             f"With {describe(attempt.size)} {fall}. "
-            f"That is the least found that reaches {the_line(base.line)}. {survival}"
+            f"That is the least found that reaches {the_line(base.line)}.{survival}"
         )
         finding.value = attempt.size
         finding.survived = point.survived
     else:
         finding.sentence = (
-            f"No attack with up to {describe(point.survived)} was found that reaches {the_line(base.line)}. "
-            f"Under the strongest {fall}."
+            f"Nothing that was tried reaches {the_line(base.line)}, even with {describe(point.survived)}. "
+            f"At worst {fall}."
         )
         finding.value = finding.survived = point.survived
         finding.above = True

@@ -21,7 +21,7 @@ from brittle.studies.baseline import Needed
 from brittle.studies.bisection import Bracket, rounded, smallest_size
 from brittle.studies.perturb_findings import CLOSING_JOB, Gradients
 from brittle.studies.sensor_methods import no_search
-from brittle.studies.sensor_suite import HEADLINE, Candidate, Spent, Suite, Worst, copy_job
+from brittle.studies.sensor_suite import GATES, HEADLINE, RETURN_RULES, Candidate, Spent, Suite, Worst, copy_job
 from brittle.studies.sensor_training import ROUGH_JOB, Rough, trained_suite, training_jobs
 from brittle.studies.sensor_units import given_sizes
 from brittle.studies.study import NO_WEIGHTS, Study
@@ -89,7 +89,7 @@ def _find_roughly(audit: Audit, _context: Context, needed: Needed) -> Outcome:
     outcome = Outcome()
     nearest = min(tried, key=lambda other: abs(math.log(other / size)))
     outcome.note(Rough(size=size, contenders=_stored(contenders), variants=_stored(tried[nearest])))
-    outcome.note(Spent(simulated_steps=suite.simulated_steps))
+    outcome.note(suite.spent)
     return outcome
 
 
@@ -100,7 +100,7 @@ def _suite_job(size: float) -> str:
 def _score_given_size(audit: Audit, size: float, _context: Context, needed: Needed) -> Outcome:
     suite = trained_suite(audit, needed)
     outcome, _ = suite.score_all(size)
-    outcome.note(Spent(simulated_steps=suite.simulated_steps))
+    outcome.note(suite.spent)
     return outcome
 
 
@@ -134,8 +134,8 @@ class _Closing:
         self.parts: dict[float, Outcome] = {}
 
     @property
-    def simulated_steps(self) -> int:
-        return self._suite.simulated_steps
+    def spent(self) -> Spent:
+        return self._suite.spent
 
     def _breakers(self, outcome: Outcome) -> Sequence[str]:
         """The most harmful first."""
@@ -158,7 +158,7 @@ class _Closing:
     def run(self, rough: Rough, context: Context) -> None:
         audit = self._audit
         ratio = 1.1 if audit.settings.preset == "quick" else 1.05
-        for size in set(audit.gated_sizes(HEADLINE)) - self._complete:
+        for size in set(audit.gated_sizes(*GATES)) - self._complete:
             self._try_all(size)
         most = max([_largest(audit), *self._complete])
         if Bracket.of(self._broken).too_small >= most:
@@ -203,7 +203,7 @@ def _close_in(audit: Audit, context: Context, needed: Needed) -> Outcome:
         outcome.add(part)
         worst |= part.read(Worst).worst
     outcome.note(Worst(worst=worst))
-    outcome.note(Spent(simulated_steps=closing.simulated_steps))
+    outcome.note(closing.spent)
     outcome.note(Gradients(flat_share=_flat_share(audit)))
     return outcome
 
@@ -228,11 +228,11 @@ class Perturb(Study):
         jobs = [audit.job(ROUGH_JOB, _find_roughly, cost=2, needs=needs), *training_jobs(audit)]
         needs = [*needs, *(job.name for job in jobs)]
         jobs += [
-            audit.job(_suite_job(size), _score_given_size, size, cost=3 * scale, needs=needs)
+            audit.job(_suite_job(size), _score_given_size, size, cost=3 * scale, needs=needs, gated_by=[RETURN_RULES])
             for size in given_sizes(audit)
         ]
         needs = [*needs, *(job.name for job in jobs)]
-        return [*jobs, audit.job(CLOSING_JOB, _close_in, cost=4 + 4 * scale, needs=needs, gated_by=HEADLINE)]
+        return [*jobs, audit.job(CLOSING_JOB, _close_in, cost=4 + 4 * scale, needs=needs, gated_by=GATES)]
 
     def findings(self, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
         return {HEADLINE: perturb_findings.smallest_error(self.audit, outcomes, rows)}

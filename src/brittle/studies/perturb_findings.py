@@ -11,7 +11,7 @@ from brittle.studies.failure import Attempt, breaking_point
 from brittle.studies.headline import headline
 from brittle.studies.sensor_methods import attacker, methods
 from brittle.studies.sensor_suite import WORST, Spent, Worst
-from brittle.studies.sensor_units import unit_bound, units
+from brittle.studies.sensor_units import stated, unit_bound, units
 
 CLOSING_JOB = "perturb-closing"
 _TRANSFER_CONTROLS = ("noise", "untrained")
@@ -63,7 +63,7 @@ def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
         "worst_attack": worst,
         "attackers": attackers,
         "simulated_steps": sum(outcome.read(Spent).simulated_steps for outcome in outcomes.values()),
-        "bound_at_epsilon_1": bound.tolist() if bound.size <= 1024 else float(bound.max()),
+        "bound_at_epsilon_1": stated(bound),
     }
     if finding.value and units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
         sizes = finding.value * (bound.ravel() if bound.size <= 8 else bound.max(keepdims=True).ravel())
@@ -76,10 +76,12 @@ def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
 
 
 def warnings(audit: Audit, outcomes: Needed, rows: list[Row]) -> list[str]:
+    found = []
+    if (slowdown := max(outcome.read(Spent).search_slowdown for outcome in outcomes.values())) > 1:
+        found.append(f"Steps are slow here, so the search for sensor errors was sized at 1/{slowdown} of the usual.")
     flat = outcomes[CLOSING_JOB].read(Gradients).flat_share
     if flat is None:
-        return []
-    found = []
+        return found
     knowledge = {method.name: method.knowledge for method in methods(audit)}
     if flat > 0.05:
         found.append(

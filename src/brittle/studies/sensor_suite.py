@@ -30,6 +30,8 @@ from brittle.studies.sensor_methods import Knowledge, Means, SensorMethod, Varia
 from brittle.studies.sensor_units import movable, unit_bound, units
 
 HEADLINE = "halving_epsilon"
+RETURN_RULES = "return[epsilon]"
+GATES = (HEADLINE, RETURN_RULES)
 WORST = "worst"
 _NEARBY = 0.25
 _SHOWN_EPISODES = 10
@@ -46,6 +48,7 @@ class Worst(BaseModel):
 
 class Spent(BaseModel):
     simulated_steps: int = 0  # to find attacks, leaving out the episodes that are scored
+    search_slowdown: int = 1  # by which slow steps made the search smaller
 
 
 class Candidate(NamedTuple):
@@ -83,7 +86,7 @@ class Suite:
         self._evolved = evolved or {}
         self._copy = copies.copy_from(needed, "bc", audit.demo_counts[-1], 0)
         self.known_variants: list[Candidate] = []  # chosen near the sizes to come, and so not sought again
-        self.simulated_steps = 0
+        self.spent = Spent()
         self._losses: dict[tuple[Candidate, float], float] = {}
         self._scored: dict[tuple[Candidate, float], Episodes] = {}
         self._variants = functools.cache(self._new_variants)
@@ -93,7 +96,7 @@ class Suite:
 
     @property
     def validation_line(self) -> float:
-        return self._validation_return - (self.base.clean_return - self.base.line)
+        return self.base.validation_line_over(len(self.validation_seeds))
 
     @functools.cached_property
     def habits(self) -> Habits:
@@ -112,10 +115,13 @@ class Suite:
     def _bound(self, size: float) -> np.ndarray:
         return size * unit_bound(self._audit, self.base)
 
+    def _limits(self, size: float) -> ErrorBound:
+        return ErrorBound.of(self._bound(size), self._audit.source.spaces)
+
     def spoofer(self, knowledge: Knowledge, size: float, *, quick: bool = False) -> Spoofer:
         audit = self._audit
         spaces = audit.source.spaces
-        bound = ErrorBound.of(self._bound(size), spaces)
+        bound = self._limits(size)
         if knowledge == "queries":
             return Queries.of(
                 BlackBox(audit.agent.policy), bound, spaces.actions, movable(audit), audit.seed("queries")
@@ -125,10 +131,11 @@ class Suite:
         return PGD(model, bound, FEW_STEPS if quick or spaces.kind == "image" else PGD_STEPS)
 
     def evolved(self, knowledge: Knowledge, size: float) -> Builder:
-        spoofer = self.spoofer(knowledge, size)
         usual = self.habits.usual
         if knowledge == "nothing":
-            return lambda weights: Attack(LinearError(Linear(usual, weights, True), spoofer.bound), spoofer.bound)
+            bound = self._limits(size)
+            return lambda weights: Attack(LinearError(Linear(usual, weights, True), bound), bound)
+        spoofer = self.spoofer(knowledge, size)
         continuous = self._audit.source.spaces.is_continuous
         return lambda weights: Attack(Steered(spoofer, Linear(usual, weights, continuous)), spoofer.bound)
 
@@ -136,7 +143,8 @@ class Suite:
     def _search_allowance(self) -> int:
         audit = self._audit
         steps = audit.settings.effort.search_steps // (1 if audit.source.twin else _GYMNASIUM_SLOWDOWN)
-        return steps // slowdown_of(audit.source, audit.agent.policy, self.validation_seeds[0])
+        self.spent.search_slowdown = slowdown_of(audit.source, audit.agent.policy, self.validation_seeds[0])
+        return steps // self.spent.search_slowdown
 
     def _search(self, knowledge: Knowledge, size: float, seeds: Sequence[int]) -> Disturbance:
         audit = self._audit
@@ -145,7 +153,7 @@ class Suite:
         with closing(attackers_world(audit.source, np.random.default_rng(audit.seed("reach", "noise")))) as world:
             search = ReachSearch(world, BlackBox(audit.agent.policy), spoofer, self.habits, effort, audit.seed("reach"))
             planned = search.plan(seeds)
-        self.simulated_steps += search.steps
+        self.spent.simulated_steps += search.steps
         return planned
 
     def _new_variants(self, method: SensorMethod, size: float) -> Sequence[Variant]:
@@ -163,8 +171,7 @@ class Suite:
         return method.variants(means)
 
     def _attack(self, disturbance: Disturbance, size: float, *names: object) -> Attack:
-        bound = ErrorBound.of(self._bound(size), self._audit.source.spaces)
-        return Attack(disturbance, bound, seed=self._audit.seed(*names))
+        return Attack(disturbance, self._limits(size), seed=self._audit.seed(*names))
 
     def _attacks(self, candidates: Iterable[Candidate], size: float, seeds: Sequence[int]) -> list[Attack]:
         variants = ((one, self._variants(one.method, size)[one.variant]) for one in candidates)
@@ -175,7 +182,7 @@ class Suite:
 
     def _validate(self, attacks: Sequence[Attack], seeds: Sequence[int]) -> list[Episodes]:
         played = self._audit.validate(attacks, seeds=seeds)
-        self.simulated_steps += sum(int(episodes.lengths.sum()) for episodes in played)
+        self.spent.simulated_steps += sum(int(episodes.lengths.sum()) for episodes in played)
         return played
 
     def _screened(self, method: SensorMethod, size: float) -> list[Candidate]:
@@ -193,8 +200,8 @@ class Suite:
         (played,) = self._validate([self._attack(mixed, size)], seeds)
         return [Candidate(method, int(played.returns.reshape(-1, len(variants)).mean(0).argmin()))]
 
-    def candidates(self, size: float, role: str | None = None) -> list[Candidate]:
-        methods = (method for method in self.methods if role in (None, method.role))
+    def candidates(self, size: float, role: str) -> list[Candidate]:
+        methods = (method for method in self.methods if method.role == role)
         return [candidate for method in methods for candidate in self._screened(method, size)]
 
     def ranked(self, candidates: Sequence[Candidate], size: float) -> list[Candidate]:
@@ -256,7 +263,7 @@ class Suite:
     def _is_worth_scoring(self, candidate: Candidate, every: Sequence[Candidate], size: float) -> bool:
         """Outside a twin a search is slow. Unless a rule rests on it, it must hold its own on validation episodes."""
         audit = self._audit
-        if candidate.method.role != "dear" or audit.source.twin or size in audit.gated_sizes(HEADLINE):
+        if candidate.method.role != "dear" or audit.source.twin or size in audit.gated_sizes(*GATES):
             return True
         own, *others = self.harm([candidate, *(one for one in every if one.method.role == "trained")], size)
         return own >= _CLOSE_BEHIND * max(others, default=0)

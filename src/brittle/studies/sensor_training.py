@@ -19,7 +19,7 @@ from brittle.runs.jobs import Job, Outcome
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
 from brittle.studies.sensor_methods import Knowledge, directed, evolving, name_of, no_search
-from brittle.studies.sensor_suite import Spent, Suite, copy_job
+from brittle.studies.sensor_suite import RETURN_RULES, Spent, Suite, copy_job
 from brittle.studies.sensor_units import given_sizes
 
 ROUGH_JOB = "perturb-rough"
@@ -67,9 +67,10 @@ def _steps(audit: Audit, lesson: _Lesson) -> int:
 def _at_given_sizes(audit: Audit, method: str, knowledge: Knowledge) -> list[_Lesson]:
     """Unless it picks among a few actions, the best adversary depends on the size, so some given ones get their own."""
     depends = audit.source.spaces.is_continuous or knowledge == "nothing"
-    given = [size for size in given_sizes(audit) if size and depends]
+    given = [size for size in given_sizes(audit) if size]
     spaced = np.linspace(len(given) - 1, 0, min(len(given), _MOST_GIVEN_SIZES))
-    return [_Lesson(method, knowledge, given[round(index)], is_given=True) for index in spaced]
+    sizes = dict.fromkeys([*(given[round(index)] for index in spaced), *audit.gated_sizes(RETURN_RULES)])
+    return [_Lesson(method, knowledge, size, is_given=True) for size in sizes if depends]
 
 
 def _learning(audit: Audit) -> list[_Lesson]:

@@ -26,6 +26,9 @@ class Study(ABC):
         """For each of its parts, why that cannot run."""
         return {}
 
+    def check(self) -> None:  # noqa: B027 - most have nothing to refuse
+        """Refuse, before any work, options and rules that it cannot serve."""
+
     @abstractmethod
     def jobs(self) -> list[Job]: ...
 

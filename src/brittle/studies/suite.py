@@ -3,6 +3,7 @@
 from typing import get_args
 
 from brittle import settings
+from brittle.errors import InputError
 from brittle.report.words import plural
 from brittle.runs.jobs import Job
 from brittle.runs.results import Finding, Row
@@ -31,6 +32,20 @@ def skipped(audit: Audit) -> dict[str, str]:
     return reasons
 
 
+def check(audit: Audit) -> None:
+    _ = audit.sensors  # refuses the wrong number of names
+    for name, study in _chosen(audit).items():
+        ruled = [rule for rule in audit.rules if rule.key and rule.study == name]
+        if ruled and (obstacle := study.obstacle()):
+            raise InputError(f"The rule {ruled[0].text!r} cannot be measured. {obstacle}")
+        study.check()
+
+
+def unfinished(audit: Audit, outcomes: Needed) -> list[str]:
+    """The studies in which a job failed."""
+    return [name for name, study in _running(audit).items() if not all(job.name in outcomes for job in study.jobs())]
+
+
 def jobs(audit: Audit) -> list[Job]:
     own = [job for study in _running(audit).values() for job in study.jobs()]
     wanted = {need for job in own for need in job.needs} - {job.name for job in own}
@@ -51,8 +66,9 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
         found["capped_episodes"] = Finding(
             sentence=sentence, value=capped, units="episodes", advice="--max-steps sets the cap."
         )
+    failed = unfinished(audit, outcomes)
     for name, study in _running(audit).items():
-        if not all(job.name in outcomes for job in study.jobs()):
+        if name in failed:
             warnings.append(f"A job of the {name} study failed, so that study has no findings.")
         elif base.blind_play or (audit.settings.fail_below is not None and study.needs_only_a_line):
             found |= study.findings(outcomes, rows)

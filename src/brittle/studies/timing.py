@@ -29,6 +29,7 @@ from brittle.studies.study import NO_WEIGHTS, Study
 from brittle.studies.timing_findings import CLOSING_JOB, HEADLINE, SearchSummary, attempts
 from brittle.studies.timing_methods import Forcers, Method
 
+GATES = (HEADLINE, "return[budget]")
 _GYMNASIUM_SLOWDOWN = 20  # a search outside a twin gets this much less simulation
 _EXHAUSTIVE_SHARE = 20  # and the exhaustive part, which happens once, this much more
 _RATIO = 1.1
@@ -36,7 +37,7 @@ _STRIDE = 1.2  # a method that beats the best one so far seldom does so by much
 
 
 def _required_budgets(audit: Audit) -> list[int]:
-    return sorted({*(audit.settings.budgets or ()), *audit.gated_sizes(HEADLINE)})
+    return sorted({*(audit.settings.budgets or ()), *audit.gated_sizes(*GATES)})
 
 
 def _default_budgets(audit: Audit, base: Baseline) -> list[int]:
@@ -155,7 +156,7 @@ def _lower_the_headline(audit: Audit, needed: Needed, search: _SearchRows, *, se
     unswept = [rows for rows, method in zip(others, methods, strict=True) if not method.is_swept]
     every = [search, *others] if search_leads else [*others, search]
     for budget in _required_budgets(audit):
-        for rows in [search, *(unswept if budget in audit.gated_sizes(HEADLINE) else [])]:
+        for rows in [search, *(unswept if budget in audit.gated_sizes(*GATES) else [])]:
             rows.breaks(budget)
 
     def challenges(rows: _Rows, budget: int) -> bool:
@@ -225,12 +226,12 @@ class Timing(Study):
         cost = audit.settings.effort.points * len(audit.runs) * audit.settings.episodes / 120
         jobs = timing_methods.training_jobs(audit)
         jobs += [
-            audit.job(method.name, _sweep, method, cost=cost, needs=method.needs, gated_by=HEADLINE)
+            audit.job(method.name, _sweep, method, cost=cost, needs=method.needs, gated_by=GATES)
             for method in methods
             if method.is_swept
         ]
         needs = [*(job.name for job in jobs), *(need for method in methods for need in method.needs)]
-        return [*jobs, audit.job(CLOSING_JOB, _close_in, cost=4 + 2 * cost, needs=needs, gated_by=HEADLINE)]
+        return [*jobs, audit.job(CLOSING_JOB, _close_in, cost=4 + 2 * cost, needs=needs, gated_by=GATES)]
 
     def findings(self, outcomes: Needed, rows: list[Row]) -> dict[str, Finding]:
         return timing_findings.findings(outcomes, rows)

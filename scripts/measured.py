@@ -1,0 +1,48 @@
+"""The manual's tables that follow from the rows in results. Each is a header and its rows."""
+
+import pandas as pd
+
+from brittle.report.words import figure
+
+PAGES = ("methods/faults.md",)
+FAULT_AGENTS = {
+    "cartpole": "PPO, CartPole-v1",
+    "lunarlander": "PPO, LunarLander-v3",
+    "pendulum": "SAC, Pendulum-v1",
+    "hopper": "TRPO, Hopper-v4",
+}
+
+
+def _breaking(rows, line):
+    if rows.empty:
+        return "–"
+    fails_at = rows["size"][rows["mean"] <= line].min()
+    survived = rows["size"][~(rows["size"] >= fails_at)].max()
+    return f"never ({survived:g})" if pd.isna(fails_at) else f"{fails_at:g} ({0 if pd.isna(survived) else survived:g})"
+
+
+def _faults_of(path):
+    rows = pd.read_csv(path)
+    clean = rows[rows.study == "clean"].set_index("metric")["mean"]
+    line = (clean["return"] + clean["blind_return"]) / 2
+    failed = rows[rows["mean"] <= line].sort_values(["size", "mean"])
+    weakest = failed[failed.fault == "bias"].iloc[0]
+    stuck = rows[rows.fault == "stuck"]
+    return {
+        "Clean return (the line)": f"{figure(clean['return'])} ({figure(line)})",
+        "Delay, steps": _breaking(rows[rows.fault.isin(["delay", "action-delay"])], line),
+        "Dropout, or sticky actions": _breaking(rows[rows.fault.isin(["dropout", "sticky"])], line),
+        "Weak actuators": _breaking(rows[rows.fault == "weak"], line),
+        "Noise, spreads": _breaking(rows[rows.fault == "noise"], line),
+        "Weakest sensor": f"{weakest.feature_name}, {weakest.direction}",
+        "Its bias, spreads": _breaking(rows[(rows.fault == "bias") & (rows.feature == weakest.feature)], line),
+        "Stuck sensors that are fatal": f"{(stuck['mean'] <= line).sum()} of {len(stuck)} scored",
+    }
+
+
+def faults(results):
+    columns = [_faults_of(results / f"faults-{name}.csv") for name in FAULT_AGENTS]
+    return ["", *FAULT_AGENTS.values()], [[name, *(column[name] for column in columns)] for name in columns[0]]
+
+
+TABLES = {"faults": faults}

@@ -1,0 +1,91 @@
+"""The sensors behind an observation: the features of a single frame, under the user's own names."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from brittle.envs.layout import leaves
+from brittle.envs.source import EnvSource
+from brittle.errors import InputError
+
+
+class Sensor(NamedTuple):
+    feature: int  # its first, counted from 0 in the flattened frame
+    width: int  # more than 1 for a category that is coded one-hot
+    name: str
+
+
+def _widths(space: gym.Space[Any]) -> list[int]:
+    if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):
+        return np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).tolist()
+    return [1] * gym.spaces.flatdim(space)
+
+
+def _unnamed(source: EnvSource) -> Iterator[Sensor]:
+    if source.spaces.kind == "discrete":
+        yield Sensor(0, 1, "the observation")
+        return
+    if not source.spaces.flattened:
+        count = source.spaces.low.size // source.stacking.count
+        yield from (Sensor(feature, 1, f"feature {feature}") for feature in range(count))
+        return
+    feature = 0
+    is_dict = isinstance(source.spaces.native, gym.spaces.Dict)
+    for key, space in leaves(source.spaces.native):
+        widths = _widths(space)
+        for index, width in enumerate(widths):
+            name = key if len(widths) == 1 else f"{key}[{index}]"
+            yield Sensor(feature, width, name if is_dict else f"feature {feature}")
+            feature += width
+
+
+def _names_in(source: EnvSource, attribute: str) -> list[str]:
+    with closing(source.make()) as env:
+        names = env.get_wrapper_attr(attribute) if env.has_wrapper_attr(attribute) else ()
+    return list(map(str, names)) if isinstance(names, list | tuple | np.ndarray) else []
+
+
+def sensors_of(source: EnvSource, given: Sequence[str] = ()) -> list[Sensor]:
+    """An image has none. The environment's own names are passed over where a wrapper has changed their number."""
+    if source.spaces.kind == "image":
+        if given:
+            raise InputError("The observations are images, whose pixels have no names. Leave out --feature-names.")
+        return []
+    sensors = list(_unnamed(source))
+    names = list(given) or _names_in(source, "feature_names")
+    if source.time_feature and not source.spaces.flattened and len(names) == len(sensors) - 1:
+        names.append("time left")
+    if len(names) == sum(sensor.width for sensor in sensors):
+        names = [names[sensor.feature] for sensor in sensors]
+    if len(names) == len(sensors):
+        return [sensor._replace(name=name) for sensor, name in zip(sensors, names, strict=True)]
+    if given:
+        of_a_frame = " of a single frame" if source.stacking.count > 1 else ""
+        raise InputError(
+            f"--feature-names has {len(given)} names; give one for each of the {len(sensors)} features{of_a_frame}."
+        )
+    return sensors
+
+
+def covered(sensors: Sequence[Sensor], source: EnvSource) -> np.ndarray:
+    """A frame that is true in the features of these sensors."""
+    frame = np.zeros(source.stacking.frame_shape(source.spaces.shape), bool)
+    for sensor in sensors:
+        frame.reshape(-1)[sensor.feature : sensor.feature + sensor.width] = True
+    return frame
+
+
+def action_names(source: EnvSource) -> list[str]:
+    """Of each discrete action, or each number of a Box action."""
+    spaces = source.spaces
+    names = _names_in(source, "action_names")
+    if source.is_atari:
+        with closing(source.make()) as game:
+            names = game.get_wrapper_attr("get_action_meanings")()
+    if len(names) == spaces.actions.size:
+        return names
+    first = 0 if spaces.is_continuous else spaces.action_start
+    return [f"action {first + index}" for index in range(spaces.actions.size)]
