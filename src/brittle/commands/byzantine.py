@@ -24,7 +24,7 @@ from brittle.settings.byzantine import A2C_ROLLOUT, ByzantineOptions, ByzantineS
 from brittle.studies import byzantine as study
 from brittle.studies.byzantine_findings import findings
 
-_ATARI_STEPS = {"compact": 2_000_000, "paper": 10_000_000}
+_ATARI_STEPS = {"compact": 3_000_000, "paper": 10_000_000}
 
 
 def _details(task: Task, settings: ByzantineSettings) -> Details:

@@ -63,7 +63,7 @@ _A2C_PAPER = ActorCriticConfig(
 # Long rallies have small advantages. Unless those are scaled, no one entropy weight fits the whole run.
 _A2C_IMAGES = ActorCriticConfig(
     learning_rate=optax.linear_schedule(1e-3, 0.0, 20, transition_begin=80),
-    entropy_weight=optax.constant_schedule(0.02),
+    entropy_weight=optax.constant_schedule(0.04),
     value_weight=2.0,
     scaled_advantages=True,
 )

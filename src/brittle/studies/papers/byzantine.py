@@ -23,7 +23,7 @@ _SMOKE = {"seeds": 1, "steps": 800, "episodes": 2, "max_steps": 100}
 _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "quick": {"pong": _SMOKE, "breakout": _SMOKE, "cartpole": {"seeds": 1, "steps": 40_000, "episodes": 10}},
     "compact": {
-        "pong": {"seeds": 2, "steps": 2_000_000},
+        "pong": {"seeds": 2, "steps": 3_000_000},
         "breakout": {"seeds": 2, "steps": 1_500_000},
         "cartpole": {"seeds": 10, "steps": 500_000},
     },
