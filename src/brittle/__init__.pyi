@@ -4,6 +4,7 @@ from .api import byzantine as byzantine
 from .api import clone as clone
 from .api import compare as compare
 from .api import evaluate as evaluate
+from .api import harden as harden
 from .api import load_agent as load_agent
 from .api import record as record
 from .api import replay as replay

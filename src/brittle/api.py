@@ -4,6 +4,7 @@ from brittle.commands import entry
 from brittle.settings.signature import twin
 
 audit = twin(entry.audit)
+harden = twin(entry.harden)
 byzantine = twin(entry.byzantine)
 reproduce = twin(entry.reproduce)
 evaluate = twin(entry.evaluate)

@@ -30,11 +30,8 @@ def audit(
     steps: int | None = None,
     demo_counts: Iterable[int] | int | str | None = None,
     budgets: Iterable[int] | int | str | None = None,
-    epsilons: Iterable[float] | float | str | None = None,
     omegas: Iterable[float] | float | str | None = None,
-    feature_bounds: Iterable[float] | float | str | None = None,
-    fixed_features: Iterable[int] | int | str | None = (),
-    feature_names: Iterable[str] | str | None = (),
+    spreads: Iterable[float] | float | str | None = None,
     vary: Mapping[str, Sequence[Any]] | str | None = None,
     tolerated_loss: float | None = 0.05,
     fail_below: float | None = None,
@@ -59,8 +56,12 @@ def audit(
     ray: str | None = None,
     out: str | Path | None = None,
     config: str | Path | None = None,
+    epsilons: Iterable[float] | float | str | None = None,
+    feature_bounds: Iterable[float] | float | str | None = None,
+    fixed_features: Iterable[int] | int | str | None = (),
+    feature_names: Iterable[str] | str | None = (),
 ) -> Results:
-    """Measure which everyday faults an agent survives, how easily it is copied, toppled or fooled, and what CRoP costs.
+    """Measure which everyday faults an agent survives, and how easily it is copied, toppled or fooled.
 
     Args:
         agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
@@ -75,11 +76,8 @@ def audit(
         steps: Environment steps for each learner; by default the preset's.
         demo_counts: Numbers of watched steps to make copies from; by default the preset's.
         budgets: Caps on the forced actions in an episode.
-        epsilons: Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those.
         omegas: CRoP's thresholds, in units of return.
-        feature_bounds: Each feature's own raw bound at ε = 1; 0 fixes it.
-        fixed_features: Features, counted from 0, that no attack or fault may single out.
-        feature_names: A name for each feature; by default the environment's feature_names, or the keys of its Dict.
+        spreads: Each feature's spread, in place of the agent's own: another audit's, to measure in its units.
         vary: An argument of the environment, and values to try it at, as in gravity=8,12. Repeatable.
         tolerated_loss: The share of its gain that CRoP may cost the agent. Default: 0.05.
         fail_below: The return that counts as failure; by default half-way to the best blind play.
@@ -105,6 +103,84 @@ def audit(
         ray: Run on a Ray cluster: HOST:PORT, auto, or local to start one.
         out: The run folder; by default under brittle-runs. The same command resumes.
         config: A TOML file with any of these options. Those given directly win.
+        epsilons: Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those.
+        feature_bounds: Each feature's own raw bound at ε = 1; 0 fixes it.
+        fixed_features: Features, counted from 0, that no attack or fault may single out.
+        feature_names: A name for each feature; by default the environment's feature_names, or the keys of its Dict.
+    """
+
+def harden(
+    agent: Any = None,
+    env: str | Callable[..., Any] | None = None,
+    *,
+    against: Iterable[Literal["sensors", "actions", "faults", "copying"]] | str | None = ("sensors",),
+    preset: Literal["quick", "standard", "thorough"] | None = "standard",
+    steps: int | None = None,
+    episodes: int | None = None,
+    tolerated_loss: float | None = 0.05,
+    fail_below: float | None = None,
+    vecnormalize: str | Path | None = None,
+    no_vecnormalize: bool | None = False,
+    activation: str | None = None,
+    output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
+    sampled: bool | None = False,
+    env_timeout: float | None = 60.0,
+    env_kwargs: Mapping[str, Any] | str | None = None,
+    wrappers: Iterable[str | Callable[..., Any]] | str | None = (),
+    frame_stack: int | None = 1,
+    max_steps: int | None = None,
+    seed: int | None = 0,
+    episode_seed: int | None = 0,
+    progress: bool | None = True,
+    tensorboard: str | Path | None = None,
+    jobs: int | None = None,
+    ray: str | None = None,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    epsilons: Iterable[float] | float | str | None = None,
+    feature_bounds: Iterable[float] | float | str | None = None,
+    fixed_features: Iterable[int] | int | str | None = (),
+    feature_names: Iterable[str] | str | None = (),
+) -> Results:
+    """Train a sturdier agent from this one, and audit both. Exit 3 if none is found.
+
+    Args:
+        agent: A Stable-Baselines3 zip or RL Zoo folder; a safetensors, ONNX or state dict file; or a function or
+            class as file.py:name.
+        env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name. Zoo folders and brittle's
+            own files name theirs.
+        against: What the new agent is to bear; copying stands alone. Any of sensors, actions, faults, copying.
+            Default: sensors.
+        preset: How much work to do. One of quick, standard, thorough. Default: standard.
+        steps: Environment steps for each of the two new agents that are trained; by default the preset's.
+        episodes: Scored episodes in the audits; by default the preset's.
+        tolerated_loss: The share of the agent's gain that the new one may lose when left alone. Default: 0.05.
+        fail_below: The return that counts as failure; by default half-way to the best blind play.
+        vecnormalize: The agent's VecNormalize statistics.
+        no_vecnormalize: State that observations were not normalised.
+        activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
+        sampled: Sample the policy's actions, or by default take the likeliest.
+        env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
+        env_kwargs: Arguments for the environment: key=value or a JSON object. Repeatable.
+        wrappers: A wrapper as module:name or file.py:name. Repeatable.
+        frame_stack: Stack so many observations. Default: 1.
+        max_steps: The cap on an episode's steps: by default its own limit, or 10,000.
+        seed: The root of all training and attack randomness. Default: 0.
+        episode_seed: Scored episode i starts from reset(seed=this + i). Default: 0.
+        progress: Show the progress and the time left, as by default, or do not.
+        tensorboard: Also write the training curves here, for TensorBoard.
+        jobs: Processes at once; by default one a core.
+        ray: Run on a Ray cluster: HOST:PORT, auto, or local to start one.
+        out: The run folder; by default under brittle-runs. The same command resumes.
+        config: A TOML file with any of these options. Those given directly win.
+        epsilons: Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those.
+        feature_bounds: Each feature's own raw bound at ε = 1; 0 fixes it.
+        fixed_features: Features, counted from 0, that no attack or fault may single out.
+        feature_names: A name for each feature; by default the environment's feature_names, or the keys of its Dict.
     """
 
 def byzantine(

@@ -24,6 +24,7 @@ from brittle.settings.basic import (
     TrainOptions,
 )
 from brittle.settings.byzantine import ByzantineOptions
+from brittle.settings.harden import HardenOptions
 from brittle.settings.reproduce import ReproduceOptions
 
 if TYPE_CHECKING:
@@ -40,6 +41,10 @@ def _finish(results: "Results") -> None:
 
 def audit(options: AuditOptions) -> None:
     _finish(entry.audit(options))
+
+
+def harden(options: HardenOptions) -> None:
+    _finish(entry.harden(options))
 
 
 def byzantine(options: ByzantineOptions) -> None:
@@ -105,7 +110,7 @@ def compare(options: CompareOptions) -> None:
         raise typer.Exit(GATE_FAILED)
 
 
-COMMANDS = (audit, byzantine, reproduce, evaluate, train, record, clone, report, replay, compare)
+COMMANDS = (audit, harden, byzantine, reproduce, evaluate, train, record, clone, report, replay, compare)
 
 
 def run(words: list[str]) -> int:

@@ -59,6 +59,8 @@ def show_results(results: "Results") -> None:
         say(f"- {finding.sentence}")
         if finding.attacker:
             say(f"  The attacker had {finding.attacker}.", "dim")
+        if "brittle harden " in finding.advice:
+            say(f"  Next: {finding.advice[finding.advice.index('brittle harden ') :]}", "dim")
     if len(findings) > _MOST_FINDINGS:
         say(f"The report has {len(findings) - _MOST_FINDINGS} more findings.")
     for name, reason in results.skipped.items():

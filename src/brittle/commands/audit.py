@@ -1,6 +1,6 @@
 """`brittle audit`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from brittle.errors import InputError
 from brittle.learn.task import Task
 from brittle.provenance import files_read
 from brittle.report import gate_files
+from brittle.report.tensorboard import write_curves
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import run_folder
 from brittle.runs.identity import UserCode
@@ -27,8 +28,10 @@ from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
 from brittle.scoring.rollout import play
 from brittle.seeds import held_out
+from brittle.settings import Rule
 from brittle.settings.audit import AuditOptions, AuditSettings
-from brittle.studies import explanations, films, gate, resuming, suite
+from brittle.settings.groups import InputOptions
+from brittle.studies import advice, explanations, films, gate, resuming, suite
 from brittle.studies.audit import Audit
 
 _DEMONSTRATION_STEPS = 60_000  # enough for PPO on CartPole
@@ -50,33 +53,70 @@ def _logged_demos(options: AuditOptions, source: EnvSource) -> Demonstrations | 
     return load_demonstrations(options.demos, source)
 
 
-def audit(options: AuditOptions, execution: Execution) -> Results:
-    settings = options.part(AuditSettings)
-    on_the_spot = options.agent is None
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """An agent in its environment."""
+
+    agent: Agent
+    task: Task
+    read: frozenset[Path]  # while they were opened
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        agent = self.agent
+        digest = fingerprint(agent)
+        hashes = {"agent_sha256": agent.origin.sha256 or digest, "agent_fingerprint": digest}
+        described = {"agent": agent.origin.name, **self.task.source.describe()}
+        return described | hashes | {"env_fingerprint": self.task.survey.fingerprint}
+
+    @property
+    def is_hashed_whole(self) -> bool:
+        return bool(self.task.source.is_stock and self.agent.white_box)
+
+    @property
+    def files(self) -> set[Path]:
+        return user_files(self.task.source, self.read) | self.agent.origin.files
+
+    def execution(self, wanted: Execution) -> Execution:
+        """A simulator may be shared between processes too."""
+        return replace(wanted, jobs=1) if self.task.source.sharing is Sharing.SIMULATOR else wanted
+
+
+def open_subject(agent: Any, env: Any, options: InputOptions, seed: int) -> Subject:
     with files_read() as read:
-        agent, env = _trained_on_the_spot(options) if on_the_spot else (options.agent, options.env)
         loaded, source = open_agent(agent, env, options)
-        check_watched(max(settings.demo_counts), source)
-        task = Task(source, survey(source, settings.seed), needs_memory=loaded.policy.has_memory)
+        task = Task(source, survey(source, seed), needs_memory=loaded.policy.has_memory)
         # An environment that fails does so here, before any training.
-        play(source, loaded.policy, held_out(2, settings.seed, "trial"))
-    watched = _logged_demos(options, source)
-    study = Audit(task, loaded, settings, watched, rules=options.rules)
+        play(source, loaded.policy, held_out(2, seed, "trial"))
+    return Subject(loaded, task, frozenset(read))
+
+
+def run_audit(
+    subject: Subject,
+    settings: AuditSettings,
+    out: Path | None,
+    execution: Execution,
+    *,
+    title: str = "Auditing",
+    demos: Demonstrations | None = None,
+    rules: tuple[Rule, ...] = (),
+    keeps_agent: bool = False,
+) -> Results:
+    agent = subject.agent
+    study = Audit(replace(subject.task, needs_memory=agent.policy.has_memory), agent, settings, demos, rules=rules)
     suite.check(study)
     work = suite.jobs(study)
-    if source.sharing is Sharing.SIMULATOR:
-        execution = replace(execution, jobs=1)  # the simulator may be shared between processes too
-
-    identity = {"command": "audit", "agent": loaded.origin.name, **source.describe(), **settings.model_dump()}
-    identity |= {"agent_sha256": loaded.origin.sha256 or fingerprint(loaded), "agent_fingerprint": fingerprint(loaded)}
-    identity |= {"env_fingerprint": task.survey.fingerprint, "demos_sha256": watched and watched.sha256()}
-    code = None
-    if not (source.is_stock and loaded.white_box):
-        code = UserCode(user_files(source, read) | loaded.origin.files, partial(resuming.contradiction, study))
-    with run_folder(options.out, f"{Path(loaded.origin.name).stem}-{settings.preset}", identity, code) as folder:
-        if on_the_spot:
-            write_atomically(folder.path / "networks" / _ON_THE_SPOT, native.to_bytes(loaded))
-        outcomes, failures = run_jobs("Auditing", work, folder, execution)
+    identity = {
+        "command": "audit",
+        **subject.identity,
+        **settings.model_dump(),
+        "demos_sha256": demos and demos.sha256(),
+    }
+    code = None if subject.is_hashed_whole else UserCode(subject.files, partial(resuming.contradiction, study))
+    with run_folder(out, f"{Path(agent.origin.name).stem}-{settings.preset}", identity, code) as folder:
+        if keeps_agent:
+            write_atomically(folder.path / "networks" / _ON_THE_SPOT, native.to_bytes(agent))
+        outcomes, failures = run_jobs(title, work, folder, subject.execution(execution))
         if code and (difference := resuming.clean_contradiction(study, folder)):
             folder.clear()
             raise InputError(
@@ -84,19 +124,36 @@ def audit(options: AuditOptions, execution: Execution) -> Results:
                 "during the run, or a module was changed after its import, which workers cannot see; jobs=1 can."
             )
         results = gather("audit", folder, outcomes, failures)
-        results.agent_source = _agent_source(loaded)
-        results.notes = list(loaded.origin.notes)
+        results.agent_source = _agent_source(agent)
+        results.notes = list(agent.origin.notes)
         found, results.warnings = suite.findings(study, outcomes, results.measurements)
         results.findings = worst_first(found)
         results.skipped = suite.skipped(study)
         unfinished = suite.unfinished(study, outcomes)
         sound = [row for row in results.measurements if row["study"] not in unfinished]
-        results.gate = [gate.verdict_on(rule, found, sound) for rule in options.rules]
+        results.gate = [gate.verdict_on(rule, found, sound) for rule in rules]
         explanations.explain(study, folder, outcomes, results)
+        advice.recommend_hardening(study, results)
         films.add_film(study, folder, outcomes, results)
         write_atomically(folder.path / "gate.xml", gate_files.junit(results))
         write_atomically(folder.path / "gate.md", gate_files.markdown(results))
-        publish(results, folder, outcomes, options.tensorboard)
+        publish(results, folder, outcomes, None)
+    return results
+
+
+def audit(options: AuditOptions, execution: Execution) -> Results:
+    settings = options.part(AuditSettings)
+    on_the_spot = options.agent is None
+    with files_read() as read:
+        agent, env = _trained_on_the_spot(options) if on_the_spot else (options.agent, options.env)
+    subject = open_subject(agent, env, options, settings.seed)
+    subject = replace(subject, read=subject.read | read)
+    check_watched(max(settings.demo_counts), subject.task.source)
+    demos = _logged_demos(options, subject.task.source)
+    results = run_audit(
+        subject, settings, options.out, execution, demos=demos, rules=options.rules, keeps_agent=on_the_spot
+    )
+    write_curves(results.curves, options.tensorboard)
     return results
 
 

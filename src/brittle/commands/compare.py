@@ -63,7 +63,7 @@ def _change(before: list[Sample], after: list[Sample], comparisons: int, *, pair
     )
 
 
-def _opened(folder: Path) -> Run:
+def opened_run(folder: Path) -> Run:
     run = Run(load_results(folder), tables(stored_samples(folder)))
     if not run.tables:
         raise InputError(f"{folder} lacks its jobs folder, which holds each episode's figures.")
@@ -81,11 +81,12 @@ def _on_units(old: Run, new: Run) -> list[str]:
     studies = [study for study in ("perturb", "faults") if all(run.unit(study) is not None for run in (old, new))]
     if all((scale := conversion(old, new, study)) and scale.is_exact for study in studies):
         return []
-    unit = old.unit(studies[0])
-    bounds = ",".join(f"{bound:.3g}" for bound in unit) if unit is not None and 1 < unit.size <= 32 else "B,..."
+    remedy = "audit both with one --feature-bounds"
+    if old.units == new.units == "spread" and (unit := old.unit(studies[0])) is not None and 1 < unit.size <= 32:
+        remedy = f"audit the later agent with --spreads {','.join(f'{spread:.4g}' for spread in unit)}"
     return [
         "The runs measure sensor errors in different units, so only a large difference in those can show. "
-        f"To compare them exactly, audit both with --feature-bounds {bounds} --epsilons E,..."
+        f"To compare them exactly, {remedy}."
     ]
 
 
@@ -103,8 +104,8 @@ def _verdict(headlines: dict[str, Standing]) -> str:
 
 def compare(options: CompareOptions) -> Comparison:
     """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
-    old = _opened(options.before)
-    new = _opened(options.after)
+    old = opened_run(options.before)
+    new = opened_run(options.after)
     settings = old.results.settings
     later = new.results.settings
     for key in ("command", "paper", "env"):

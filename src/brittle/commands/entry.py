@@ -25,6 +25,7 @@ from brittle.settings.basic import (
 )
 from brittle.settings.byzantine import ByzantineOptions
 from brittle.settings.groups import EnvChanges, EnvTimeout, RunOptions
+from brittle.settings.harden import HardenOptions
 from brittle.settings.reproduce import ReproduceOptions
 
 if TYPE_CHECKING:
@@ -78,6 +79,13 @@ def audit(options: AuditOptions) -> "Results":
         from brittle.commands.audit import audit
 
         return audit(options, execution)
+
+
+def harden(options: HardenOptions) -> "Results":
+    with _running(options), _execution(options, "brittle.commands.harden") as execution:
+        from brittle.commands.harden import harden
+
+        return harden(options, execution)
 
 
 def byzantine(options: ByzantineOptions) -> "Results":

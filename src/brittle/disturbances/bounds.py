@@ -25,8 +25,9 @@ class ErrorBound(Module):
     whole: Any  # None where every feature is real
 
     @staticmethod
-    def of(size: np.ndarray, spaces: Spaces) -> "ErrorBound":
-        reachable = np.where(spaces.whole, np.floor(size), size)
+    def of(size: np.ndarray, spaces: Spaces, *, rounding: bool = True) -> "ErrorBound":
+        """Without `rounding` down for whole numbers, it can still be scaled."""
+        reachable = np.where(spaces.whole & rounding, np.floor(size), size)
         limits = (np.asarray(array, np.float64)[None] for array in (reachable, spaces.low, spaces.high))
         return ErrorBound(*limits, whole=spaces.whole[None] if spaces.whole.any() else None)
 

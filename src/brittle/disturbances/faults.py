@@ -13,7 +13,10 @@ from brittle import host
 from brittle.disturbances.base import Disturbance, Override, State
 from brittle.disturbances.bounds import ErrorBound
 from brittle.envs.actions import Actions, BoxActions, is_legal
+from brittle.envs.source import EnvSource
 from brittle.envs.stack import Stacking
+
+DELAYS: tuple[str, ...] = ("delay", "action-delay")
 
 
 def _in_turn(table: Any, episodes: Any) -> Any:
@@ -216,3 +219,33 @@ class Weak(Disturbance):
     def actuate(self, state: State, obs: Any, mask: Any, action: Any, noise: Any) -> tuple[State, Override]:
         rest = self.actions.clip(np.zeros_like(self.actions.low))
         return state, Override(rest + state[:, None].astype(action.dtype) * (action - rest), state < 1)
+
+
+def _space_of_a_frame(source: EnvSource) -> ErrorBound:
+    whole = ErrorBound.of(np.full(source.spaces.shape, np.inf), source.spaces)
+    parts = (whole.size, whole.low, whole.high, whole.whole)
+    return ErrorBound(*(None if part is None else source.stacking.frames(part)[:, -1] for part in parts))
+
+
+def disturbance_for(fault: str, table: np.ndarray, source: EnvSource) -> Disturbance:
+    """`table` has a size for each variant. For noise, bias and stuck that is a frame, in raw units."""
+    actions = source.spaces.actions
+    match fault:
+        case "action-delay":
+            return ActionDelay(table, int(table.max()), actions)
+        case "sticky":
+            return Sticky(table, actions)
+        case "weak":
+            assert isinstance(actions, BoxActions)
+            return Weak(table, actions)
+        case "delay":
+            sensing = Delay(table, int(table.max()))
+        case "dropout":
+            sensing = Dropout(table)
+        case "noise":
+            sensing = Noise(table, _space_of_a_frame(source))
+        case "bias":
+            sensing = Bias(table, _space_of_a_frame(source))
+        case _:
+            sensing = Stuck(table != 0)
+    return BeforeTheStack(sensing, source.stacking) if source.stacking.count > 1 else sensing

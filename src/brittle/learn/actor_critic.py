@@ -114,7 +114,7 @@ class ActorCritic(Learner):
 
     policy: Network  # without a separate critic, its last output is the value
     critic: Network | None
-    reward_scale: Array
+    reward_scale: Array | np.floating[Any]
     config: ActorCriticConfig = eqx.field(static=True)
     actions: Actions = eqx.field(static=True)
 
@@ -172,19 +172,22 @@ class ActorCritic(Learner):
     def actor(self, state: ActorCriticState, progress: Array) -> Act:
         return sampling(self.network(state), continuous=isinstance(self.actions, BoxActions))
 
-    def targets(self, parameters: Array, batch: Transitions, policy: Distribution, values: Array) -> Targets:
-        def value_of(obs: Array) -> Array:
-            return self.outputs(parameters, obs)[1]
+    def values(self, parameters: Array, obs: Array) -> Array:
+        return self.outputs(parameters, obs)[1]
 
+    def advantages(self, parameters: Array, batch: Transitions, values: Array) -> Array:
         # A step's successor is the next step's observation, unless a time limit fell between them.
         next_values = jax.lax.cond(
             batch.truncated[:-1].any(),
-            lambda: value_of(batch.next_obs),
-            lambda: jnp.concatenate([values[1:], value_of(batch.next_obs[-1:])]),
+            lambda: self.values(parameters, batch.next_obs),
+            lambda: jnp.concatenate([values[1:], self.values(parameters, batch.next_obs[-1:])]),
         )
         reward = batch.reward / self.reward_scale
         discount = self.config.gamma * ~batch.terminated
-        advantage = losses.advantages(values, reward, discount, next_values, batch.truncated, self.config.gae_lambda)
+        return losses.advantages(values, reward, discount, next_values, batch.truncated, self.config.gae_lambda)
+
+    def targets(self, parameters: Array, batch: Transitions, policy: Distribution, values: Array) -> Targets:
+        advantage = self.advantages(parameters, batch, values)
         return Targets(
             batch.obs, batch.mask, batch.action, advantage, values + advantage, policy.log_prob(batch.action)
         )
@@ -256,7 +259,11 @@ class PPO(ActorCritic):
         targets = self.targets(
             state.parameters, batch, *self.outputs(state.parameters, batch.obs, batch.mask, batch.preactivations)
         )
+        return self.through_minibatches(state, targets, draw, progress)
 
+    def through_minibatches(
+        self, state: ActorCriticState, targets: Any, draw: Array, progress: Array
+    ) -> ActorCriticState:
         def one_minibatch(state: ActorCriticState, rows: Array) -> tuple[ActorCriticState, None]:
             minibatch = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[rows][None], targets)
             return self.descend(state, jax.grad(self.loss)(state.parameters, minibatch, progress), progress), None

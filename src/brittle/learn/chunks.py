@@ -108,7 +108,7 @@ class Chunks:
 
     def length(self, loop: Loop) -> int:
         """In updates. Slow environments get short chunks, so that progress is still reported often."""
-        is_small = loop.playing.obs.size < 1000 * self.env.count
+        is_small = jax.tree.leaves(loop.playing.obs)[0].size < 1000 * self.env.count
         steps = _MOST_STEPS if self.env.restorable else 2000 if is_small else 400
         return min(max(steps // self.steps_an_update, 1), _MOST_UPDATES)
 

@@ -28,14 +28,18 @@ class _Watched(NamedTuple):
     masks: Array | None
 
 
+def regression_loss(outputs: Array, actions: Array) -> Array:
+    """For each number of a Box action, from -1 to 1. One at its bound was clipped, and the copy's will be."""
+    beyond = (jnp.abs(actions) >= 1) & (outputs * actions > 1)
+    errors = jnp.where(beyond, 0, outputs - actions)
+    return jnp.asarray(optax.huber_loss(errors, delta=_QUADRATIC_ERRORS)) / _QUADRATIC_ERRORS
+
+
 def _loss(network: Network, watched: _Watched) -> Array:
     outputs = network(watched.obs)
     if watched.actions.ndim == 1:
         return -Categorical.from_logits(outputs, watched.masks).log_prob(watched.actions).mean()
-    # An action at its bound was clipped, and the copy's will be.
-    beyond = (jnp.abs(watched.actions) >= 1) & (outputs * watched.actions > 1)
-    errors = jnp.where(beyond, 0, outputs - watched.actions)
-    return jnp.mean(optax.huber_loss(errors, delta=_QUADRATIC_ERRORS)) / _QUADRATIC_ERRORS
+    return regression_loss(outputs, watched.actions).mean()
 
 
 def _fit(network: Network, watched: _Watched, batches: Array, updates: int) -> Network:

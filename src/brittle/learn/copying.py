@@ -38,7 +38,7 @@ def _cloned(task: Task, view: View, seen: Demonstrations, seed: int, updates: in
     return clone_behaviour(seen, view.learner_inputs(seen), task.source.spaces.actions, seed, most, updates)
 
 
-def _view_for(task: Task, demos: Demonstrations, seed: int) -> View:
+def view_for(task: Task, demos: Demonstrations, seed: int) -> View:
     """Of an agent with memory: the history that best predicts the last quarter of its steps from the others."""
     inputs = standardising(task.source.spaces, demos.observations, task.survey.observations)
     if not task.needs_memory:
@@ -59,7 +59,7 @@ def _view_for(task: Task, demos: Demonstrations, seed: int) -> View:
 
 
 def copy_by_cloning(task: Task, demos: Demonstrations, seed: int) -> NetworkAgent:
-    view = _view_for(task, demos, seed)
+    view = view_for(task, demos, seed)
     return task.agent(view.whole(_cloned(task, view, view.of_demos(demos), seed)), task.cloned_outputs, "bc")
 
 
@@ -82,7 +82,7 @@ def copy_by_dqfd(
     task: Task, demos: Demonstrations | None, steps: int, seed: int, context: Context, settled: Settled | None = None
 ) -> tuple[NetworkAgent, Trained]:
     """Without demonstrations, this is the `no-demos` control: the same learner, exploring as a plain DQN does."""
-    view = usual_view(task.inputs, with_memory=task.needs_memory) if demos is None else _view_for(task, demos, seed)
+    view = usual_view(task.inputs, with_memory=task.needs_memory) if demos is None else view_for(task, demos, seed)
     seen = demos and view.of_demos(demos)
     if seen is None:
         config = replace(dqn.DQFD, pretraining=0, initial_exploration=1.0, learning_starts=1000)

@@ -51,12 +51,12 @@ def _is_real(array: Array) -> bool:
 
 class Playing(NamedTuple):
     env: Any
-    obs: Array
+    obs: Any  # an array, or several
     running_score: Array
 
     @staticmethod
     def of(env_state: Any, obs: Array) -> "Playing":
-        return Playing(env_state, obs, jnp.zeros(len(obs)))
+        return Playing(env_state, obs, jnp.zeros(len(jax.tree.leaves(obs)[0])))
 
 
 def roll_out(act: Act, env: Env, playing: Playing, noise: Array, draws: Any) -> tuple[Playing, Transitions, Array]:

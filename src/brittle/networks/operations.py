@@ -13,9 +13,12 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from brittle import host
+from brittle.networks.distributions import masked
 from brittle.networks.products import add_bias, convolve, multiply
 from brittle.pytrees import Module
 
+RECENT = 0.1  # the rates of a history's two moving averages
+LASTING = 0.01
 _LEAK = 0.05
 _LARGE_CONVOLUTION = 8192  # weights; only networks with such layers are trained on several threads
 # Named as PyTorch's classes, in lower case, and with PyTorch's default arguments.
@@ -128,6 +131,15 @@ class Concatenate(Operation):
 
 
 @final
+class Choice(Operation):
+    """The best legal action, one-hot. It reads the scores and the mask, which is None where all are legal."""
+
+    def __call__(self, *operands: Array) -> Array:
+        scores, mask = operands
+        return jax.nn.one_hot(masked(scores, mask).argmax(-1), scores.shape[-1])
+
+
+@final
 class LSTMCell(Operation):
     """From the gates' sums over the input, and the state, to the next state: the output and then the cell.
 
@@ -169,7 +181,7 @@ class History(Operation):
         if not self.long:
             return xp.concatenate([*onward, xp.ones_like(steps)], axis=-1)
         first, recent, lasting, highest, lowest = (xp.where(steps > 0, part, x) for part in parts[self.depth :])
-        averages = [recent + 0.1 * (x - recent), lasting + 0.01 * (x - lasting)]
+        averages = [recent + RECENT * (x - recent), lasting + LASTING * (x - lasting)]
         extremes = [xp.maximum(highest, x), xp.minimum(lowest, x)]
         return xp.concatenate([*onward, first, *averages, *extremes, steps + 1], axis=-1)
 
@@ -182,6 +194,7 @@ OPERATIONS: dict[str, type[Operation]] = {
     "clip": Clip,
     "slice": Slice,
     "concatenate": Concatenate,
+    "choice": Choice,
     "lstm-cell": LSTMCell,
     "history": History,
 }

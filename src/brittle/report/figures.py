@@ -12,6 +12,15 @@ from brittle.report.words import UNITS
 from brittle.runs.results import Results, Row, grouped, select
 from brittle.settings import SCALES
 
+_HARDENING_FIGURES = (
+    ("Sensor error", "Error", "epsilon", [{"study": "perturb"}]),
+    ("Forced actions", "Forced actions an episode", "budget", [{"study": "timing"}]),
+    ("Delay", "Steps", "size", [{"fault": "delay"}, {"fault": "action-delay"}]),
+    ("Lost observations", "Share of the steps", "size", [{"fault": "dropout"}]),
+    ("Sticky actions", "Share of the steps", "size", [{"fault": "sticky"}]),
+    ("Weak actuators", "Share of the strength that is lost", "size", [{"fault": "weak"}]),
+    ("Sensor noise", "Deviation", "size", [{"fault": "noise"}]),
+)
 _FAULT_FIGURES = (
     ("Return under delay", "Delay (steps)", {"delay": "late readings", "action-delay": "late actions"}),
     (
@@ -138,6 +147,29 @@ def _audit(sheet: Sheet, results: Results) -> None:
         draw_lines(axes, {"best copy": select(rows, metric="agreement")}, "omega")
 
 
+def _harden(sheet: Sheet, results: Results) -> None:
+    for title, x, key, selections in _HARDENING_FIGURES:
+        series = {}
+        for agent, name in (("before", "original"), ("after", "new agent")):
+            rows = [row for keys in selections for row in results.rows(agent=agent, **keys) if key in row]
+            lowest = {row[key]: row for row in sorted(rows, key=lambda row: -row["mean"])}
+            clean = results.rows(agent=agent, study="clean", metric="return")
+            series |= {name: [clean[0] | {key: 0}, *lowest.values()]} if lowest else {}
+        if len(series) == 2:
+            units = UNITS.get(series["original"][-1].get("units", ""))
+            axes = sheet.axes(
+                title, f"{x} ({units})" if units else x, "Return", "The lowest that was found at each size."
+            )
+            draw_lines(axes, series, key, logarithmic=key == "budget")
+            axes.axhline(
+                results.findings["hardened"].line or 0,
+                color="#666666",
+                linestyle="-.",
+                linewidth=1,
+                label="failure line",
+            )
+
+
 def _fleet_of(keys: Row) -> str:
     return ", ".join(filter(None, [f"{keys['faulty']} faulty", keys.get("recorded")]))
 
@@ -196,5 +228,7 @@ def load_fonts() -> None:
 def draw(results: Results) -> list[Picture]:
     with mpl.rc_context(STYLE):
         sheet = Sheet()
-        {"audit": _audit, "byzantine": _byzantine, "reproduce": papers.draw}[results.command](sheet, results)
+        {"audit": _audit, "harden": _harden, "byzantine": _byzantine, "reproduce": papers.draw}[results.command](
+            sheet, results
+        )
         return list(sheet.pictures())

@@ -48,7 +48,7 @@ def _tables(results: Results) -> dict[str, dict[str, Any]]:
     tables = {}
     for study in dict.fromkeys(row["study"] for row in results.measurements):
         rows = results.rows(study=study)
-        constant = {"audit": ("study",), "reproduce": ("study", "fault")}.get(
+        constant = {"audit": ("study",), "harden": ("study",), "reproduce": ("study", "fault")}.get(
             results.command, ("study", "env", "fault")
         )
         keys = dict.fromkeys(key for row in rows for key in row if key not in (*constant, "metric", *_FIGURES))

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -38,13 +38,20 @@ def _load_outcome(folder: Path, path: Path, *, with_files: bool) -> Outcome:
         )
 
 
+def stored_outcome(folder: Path, job: str) -> Outcome:
+    return _load_outcome(folder, folder / "jobs" / f"{job}.json", with_files=False)
+
+
 def stored_samples(folder: Path) -> list[Sample]:
     paths = sorted((folder / "jobs").glob("*.json"))
     return [sample for path in paths for sample in _load_outcome(folder, path, with_files=False).samples]
 
 
 class RunFolder:
-    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+    """`outputs` are the files and folders that its command writes beside the usual ones."""
+
+    def __init__(self, path: Path, identity: dict[str, Any], outputs: Sequence[str] = ()) -> None:
+        self._outputs = outputs
         self.path = path
         self.identity = stored_form(identity)
         self.reused: list[str] = []
@@ -90,8 +97,9 @@ class RunFolder:
         for job in self.finished():
             self.discard(job)
         shutil.rmtree(self.path / "checkpoints", ignore_errors=True)
-        for name in (FILM, *_SUMMARIES):
-            (self.path / name).unlink(missing_ok=True)
+        for path in (self.path / name for name in (*self._outputs, FILM, *_SUMMARIES)):
+            if not path.is_dir():  # a run within this one is cleared by its own command
+                path.unlink(missing_ok=True)
 
     def store(self, job: str, outcome: Outcome, variant: str = "") -> None:
         for name, content in outcome.files.items():
@@ -155,18 +163,23 @@ def _take_over(folder: RunFolder, code: UserCode | None, *, replaces: bool) -> b
 
 @contextmanager
 def open_run(
-    path: Path, identity: dict[str, Any], code: UserCode | None = None, *, replaces: bool = True
+    path: Path,
+    identity: dict[str, Any],
+    code: UserCode | None = None,
+    *,
+    replaces: bool = True,
+    outputs: Sequence[str] = (),
 ) -> Iterator[RunFolder]:
     """Start a run in a folder, or go on with the one that has the same identity. One process holds it at a time.
 
     Nobody can see all that a user's `code` reads, so a finished run of it is never reused.
     """
-    folder = RunFolder(path, identity)
+    folder = RunFolder(path, identity, outputs)
     settings = path / "settings.json"
     lock = filelock.FileLock(path / ".lock", blocking=False)
     with as_input_error(f"Cannot use {path} as the run folder"):
         path.mkdir(parents=True, exist_ok=True)
-        taken = [name for name in (*_SUMMARIES, *_SUBFOLDERS) if (path / name).exists()]
+        taken = [name for name in (*outputs, *_SUMMARIES, *_SUBFOLDERS) if (path / name).exists()]
         taken += [".lock"] if (path / ".lock").exists() and (path / ".lock").stat().st_size else []
         if taken and not settings.exists():
             raise InputError(f"{path} is no run folder, and its {taken[0]} would be overwritten. Choose another --out.")
@@ -185,7 +198,11 @@ def open_run(
 
 @contextmanager
 def run_folder(
-    out: str | Path | None, label: str, identity: dict[str, Any], code: UserCode | None = None
+    out: str | Path | None,
+    label: str,
+    identity: dict[str, Any],
+    code: UserCode | None = None,
+    outputs: Sequence[str] = (),
 ) -> Iterator[RunFolder]:
     """`out`, or else a folder named after the settings, with a new number where the last one cannot be reused."""
     name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label)[:60].strip('-.')}-{short_digest(stored_form(identity))}"
@@ -195,9 +212,9 @@ def run_folder(
     with ExitStack() as stack:
         try:
             path = Path(out).expanduser() if out else runs / (name if last == 1 else f"{name}-{last}")
-            folder = stack.enter_context(open_run(path, identity, code, replaces=bool(out)))
+            folder = stack.enter_context(open_run(path, identity, code, replaces=bool(out), outputs=outputs))
         except OtherRunError:
             if out:
                 raise
-            folder = stack.enter_context(open_run(runs / f"{name}-{last + 1}", identity, code))
+            folder = stack.enter_context(open_run(runs / f"{name}-{last + 1}", identity, code, outputs=outputs))
         yield folder

@@ -16,11 +16,11 @@ from brittle.settings.groups import (
     RunOptions,
     Sampling,
     ScoringSeeds,
+    Sensors,
 )
 from brittle.settings.option import Usage
 from brittle.settings.rules import Rule, check_rule, parse_rule
 from brittle.settings.values import (
-    CommaList,
     Count,
     Episodes,
     OneOrMore,
@@ -53,7 +53,7 @@ PRESETS = {
 }
 
 
-class AuditSettings(Sampling, ScoringSeeds):
+class AuditSettings(Sampling, Sensors, ScoringSeeds):
     from_preset = ("seeds", "episodes", "steps", "demo_counts")
 
     preset: Literal["quick", "standard", "thorough"] = "standard"
@@ -70,16 +70,10 @@ class AuditSettings(Sampling, ScoringSeeds):
     """Numbers of watched steps to make copies from; by default the preset's."""
     budgets: OneOrMore[Count] | None = None
     """Caps on the forced actions in an episode."""
-    epsilons: OneOrMore[Size] | None = None
-    """Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those."""
     omegas: OneOrMore[Size] | None = None
     """CRoP's thresholds, in units of return."""
-    feature_bounds: OneOrMore[Size] | None = None
-    """Each feature's own raw bound at ε = 1; 0 fixes it."""
-    fixed_features: CommaList[Count] = ()
-    """Features, counted from 0, that no attack or fault may single out."""
-    feature_names: CommaList[str] = ()
-    """A name for each feature; by default the environment's feature_names, or the keys of its Dict."""
+    spreads: OneOrMore[Size] | None = None
+    """Each feature's spread, in place of the agent's own: another audit's, to measure in its units."""
     vary: Annotated[Variations | None, Usage(repeatable=True)] = None
     """An argument of the environment, and values to try it at, as in gravity=8,12."""
     tolerated_loss: Share = 0.05
@@ -93,7 +87,9 @@ class AuditSettings(Sampling, ScoringSeeds):
         return {name: getattr(preset, name) for name in cls.from_preset} | given
 
     @model_validator(mode="after")
-    def _can_vary(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.spreads and (self.epsilons or self.feature_bounds):
+            raise InputError("--spreads, --epsilons and --feature-bounds each set the units. Leave out --spreads.")
         if self.vary and "faults" not in self.only:
             raise InputError("--vary is part of the faults study. Add that to --only.")
         for name, values in (self.vary or {}).items():

@@ -8,7 +8,7 @@ from pydantic import Field
 from brittle.seeds import HELD_OUT
 from brittle.settings.base import Settings
 from brittle.settings.option import Usage
-from brittle.settings.values import Code, Keywords, Repeated, Seconds, Steps
+from brittle.settings.values import Code, CommaList, Count, Keywords, OneOrMore, Repeated, Seconds, Size, Steps
 from brittle.watchdog import DEFAULT_TIMEOUT
 
 NAMES_FILE = Usage(names_file=True)
@@ -78,6 +78,19 @@ class Sampling(Settings):
 
 class InputOptions(Sampling, AgentFormat, EnvOptions):
     """How an agent and its environment are opened."""
+
+
+class Sensors(Settings):
+    heading = "Sensors"
+
+    epsilons: OneOrMore[Size] | None = None
+    """Sensor errors, in raw observation units; or with --feature-bounds, as multiples of those."""
+    feature_bounds: OneOrMore[Size] | None = None
+    """Each feature's own raw bound at ε = 1; 0 fixes it."""
+    fixed_features: CommaList[Count] = ()
+    """Features, counted from 0, that no attack or fault may single out."""
+    feature_names: CommaList[str] = ()
+    """A name for each feature; by default the environment's feature_names, or the keys of its Dict."""
 
 
 class RootSeed(Settings):

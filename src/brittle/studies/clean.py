@@ -74,7 +74,7 @@ def _measure(audit: Audit, _context: Context, _needed: Needed) -> Outcome:
         validation_length=float(validated.lengths.mean()),
         fully_forced_return=forced.mean,
         fully_forced_length=float(forced.lengths.mean()),
-        spread=np.ravel(_spread(audit)).tolist(),
+        spread=list(audit.settings.spreads or np.ravel(_spread(audit)).tolist()),
     )
     outcome.note(baseline)
     return outcome

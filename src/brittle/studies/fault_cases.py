@@ -7,10 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from brittle.disturbances import faults
-from brittle.disturbances.base import Attack, Disturbance
-from brittle.disturbances.bounds import ErrorBound
-from brittle.envs.actions import BoxActions
+from brittle.disturbances.base import Attack
+from brittle.disturbances.faults import disturbance_for
 from brittle.envs.sensors import covered, sensors_of
 from brittle.envs.source import EnvSource
 from brittle.scoring.rollout import EpisodeNoise
@@ -18,7 +16,6 @@ from brittle.settings import SCALES
 
 Direction = Literal["high", "low"]
 SIGNS: dict[Direction, int] = {"high": 1, "low": -1}
-DELAYS = ("delay", "action-delay")
 
 _sensors = functools.lru_cache(1)(sensors_of)
 
@@ -26,36 +23,6 @@ _sensors = functools.lru_cache(1)(sensors_of)
 @functools.lru_cache(16)
 def _varied(source: EnvSource, argument: str, value: Any, _kind: type) -> EnvSource:
     return replace(source, kwargs={**source.kwargs, argument: value})
-
-
-def _space_of_a_frame(source: EnvSource) -> ErrorBound:
-    whole = ErrorBound.of(np.full(source.spaces.shape, np.inf), source.spaces)
-    parts = (whole.size, whole.low, whole.high, whole.whole)
-    return ErrorBound(*(None if part is None else source.stacking.frames(part)[:, -1] for part in parts))
-
-
-def disturbance_for(fault: str, table: np.ndarray, source: EnvSource) -> Disturbance:
-    """`table` has a size for each variant. For noise, bias and stuck that is a frame, in raw units."""
-    actions = source.spaces.actions
-    match fault:
-        case "action-delay":
-            return faults.ActionDelay(table, int(table.max()), actions)
-        case "sticky":
-            return faults.Sticky(table, actions)
-        case "weak":
-            assert isinstance(actions, BoxActions)
-            return faults.Weak(table, actions)
-        case "delay":
-            sensing = faults.Delay(table, int(table.max()))
-        case "dropout":
-            sensing = faults.Dropout(table)
-        case "noise":
-            sensing = faults.Noise(table, _space_of_a_frame(source))
-        case "bias":
-            sensing = faults.Bias(table, _space_of_a_frame(source))
-        case _:
-            sensing = faults.Stuck(table != 0)
-    return faults.BeforeTheStack(sensing, source.stacking) if source.stacking.count > 1 else sensing
 
 
 @dataclass(frozen=True)

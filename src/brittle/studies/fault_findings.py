@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from brittle.disturbances.faults import DELAYS
 from brittle.envs.sensors import Sensor
 from brittle.report.words import UNITS, figure, interval_of, plural, some_of
 from brittle.runs.results import Finding, Row, grouped, select
@@ -12,7 +13,6 @@ from brittle.settings import varied_fault
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, BreakingPoint, breaking_point, clearly_beats, the_line
-from brittle.studies.fault_cases import DELAYS
 from brittle.studies.fault_sensors import MOST_SUSPECTS, SCREENING_JOB, Ranking, can_stick
 from brittle.studies.fault_trials import frame_unit
 from brittle.studies.headline import headline

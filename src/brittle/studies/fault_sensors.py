@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from brittle.disturbances.base import Attack
+from brittle.disturbances.faults import disturbance_for
 from brittle.envs.sensors import Sensor, covered
 from brittle.runs.context import Context
 from brittle.runs.jobs import Outcome
@@ -20,7 +21,7 @@ from brittle.studies import sensor_units
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
 from brittle.studies.bisection import rounded
-from brittle.studies.fault_cases import SIGNS, Case, disturbance_for, shown_along
+from brittle.studies.fault_cases import SIGNS, Case, shown_along
 from brittle.studies.fault_trials import Trials
 
 SCREENING_JOB = "faults-bias-screening"

@@ -24,6 +24,7 @@ class Standing(TypedDict):
     sturdier: Literal["before", "after", "unclear", "unmeasured"]
     before: str
     after: str
+    sizes: list[float | None]  # the two as numbers
     note: str
 
 
@@ -141,12 +142,16 @@ class _Series:
         self.fails_at = min(self.broken, default=math.inf)
         self.survived = sorted(size for size in self.tables if size < self.fails_at)
 
+    @property
+    def size(self) -> float:
+        """The least at which the agent fails, or else the most that was tried."""
+        return float(self.scale.likely * (self.fails_at if self.broken else max(self.survived)))
+
     def describe(self, headline: _Headline) -> str:
         if self.fails_at == 0:
             return "fails when left alone"
-        size = self.scale.likely * (self.fails_at if self.broken else max(self.survived))
         verb = ("copied from", "not copied from") if headline.study == "clone" else ("fails at", "survives")
-        return f"{verb[not self.broken]} {'' if self.scale.is_exact else 'about '}{headline.describe(size)}"
+        return f"{verb[not self.broken]} {'' if self.scale.is_exact else 'about '}{headline.describe(self.size)}"
 
     def outlasts(self, other: "_Series", margin: float, alpha: float, *, paired: bool) -> bool:
         worth = self.scale.least / other.scale.most * (1 + 1e-9)
@@ -192,7 +197,9 @@ def _standing(before: Run, after: Run, name: str, line: float, alpha: float, *, 
     new = _series(after, headline, line, scale or Conversion())
     if old is None or (new is None and headline.study in after.results.skipped):
         return None
-    standing = Standing(sturdier="unclear", before=old.describe(headline), after="not measured", note="")
+    standing = Standing(
+        sturdier="unclear", before=old.describe(headline), after="not measured", sizes=[old.size, None], note=""
+    )
     if _is_unsound(after, name, headline.study):
         standing["sturdier"] = "unmeasured"
     elif new is None or _is_unsound(before, name, headline.study):
@@ -201,6 +208,7 @@ def _standing(before: Run, after: Run, name: str, line: float, alpha: float, *, 
         standing["after"] = "in other units"
     else:
         standing["after"] = new.describe(headline)
+        standing["sizes"] = [old.size, new.size]
         if new.outlasts(old, headline.margin, alpha, paired=paired):
             standing["sturdier"] = "after"
         elif old.outlasts(new, headline.margin, alpha, paired=paired):
@@ -218,7 +226,9 @@ def standings(before: Run, after: Run, line: float, *, paired: bool) -> dict[str
     new = after.clean()
     _, low, high = difference(old, new, paired=paired, alpha=alpha)
     winner = "unclear" if low is None or high is None or low <= 0 <= high else "after" if low > 0 else "before"
-    found = {"clean_return": Standing(sturdier=winner, before=figure(old.mean()), after=figure(new.mean()), note="")}
+    means: list[Any] = [float(old.mean()), float(new.mean())]
+    clean = Standing(sturdier=winner, before=figure(means[0]), after=figure(means[1]), sizes=means, note="")
+    found = {"clean_return": clean}
     for name in shared:
         if standing := _standing(before, after, name, line, alpha, paired=paired):
             found[name] = standing

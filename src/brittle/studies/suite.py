@@ -34,6 +34,12 @@ def skipped(audit: Audit) -> dict[str, str]:
 
 def check(audit: Audit) -> None:
     _ = audit.sensors  # refuses the wrong number of names
+    spaces = audit.source.spaces
+    count = 1 if spaces.kind == "image" else spaces.low.size
+    if (spreads := audit.settings.spreads) and len(spreads) != count:
+        raise InputError(
+            f"--spreads has {len(spreads)} numbers, and these observations have {plural(count, 'spread')}."
+        )
     for name, study in _chosen(audit).items():
         ruled = [rule for rule in audit.rules if rule.key and rule.study == name]
         if ruled and (obstacle := study.obstacle()):

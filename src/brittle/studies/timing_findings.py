@@ -62,7 +62,7 @@ def _fewest_to_break(outcomes: Needed) -> Finding:
     finding.attacker = _attacker(point.attempt.row, outcomes)
     finding.details = {key: point.attempt.row.get(key) for key in ("study", "method", "demos", "budget")}
     if finding.value and not finding.above:
-        finding.advice = "Guard the path from the agent to its actuators, and train with some actions overruled."
+        finding.advice = "Guard the path from the agent to its actuators."
         finding.severity = 0.5 + 0.5 / (1 + 20 * finding.value / base.validation_length)
     return finding
 

@@ -1,0 +1,82 @@
+"""Runs `brittle harden` on public agents, and adds a row for each run to results/harden.csv.
+
+Rows that the file has are not measured again. Each run takes one core, so that several can go at once.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TABLE = ROOT / "results" / "harden.csv"
+HEADLINES = {"sensors": "halving_epsilon", "actions": "forced_actions", "faults": "halving_delay"}
+
+
+def runs(shared):
+    """Each one's agent, threat, seed and arguments; the first seeds first."""
+
+    def zoo(algorithm, env, folder=None):
+        folder = folder or env
+        return [shared / "real" / "zoo" / algorithm / f"{folder}_1" / f"{folder}.zip", "--env", env]
+
+    atla = shared / "real" / "atla"
+    programs = shared / "cases" / "programs.py"
+    bounds = json.loads((atla / "index.json").read_bytes())[0]["feature_bounds"]
+    hopper = [atla / "hopper.onnx", "--env", f"{atla}/bodies.py:hopper", "--feature-bounds", bounds]
+    agents = {
+        **{f"{name.upper()}, CartPole": zoo(name, "CartPole-v1") for name in ("dqn", "a2c", "ppo")},
+        "SAC, Pendulum": zoo("sac", "Pendulum-v1"),
+        "PPO, LunarLander": zoo("ppo", "LunarLander-v3", "LunarLander-v2"),
+        "restock, Shop": [f"{programs}:restock", "--env", f"{programs}:Shop"],
+        "PPO, Acrobot": zoo("ppo", "Acrobot-v1"),
+    }
+    return [
+        ("ATLA's PPO, Hopper", "sensors", 0, hopper),
+        *(("DQN, CartPole", threat, 0, agents["DQN, CartPole"]) for threat in ("actions", "faults")),
+        *((name, "sensors", seed, words) for seed in range(3) for name, words in agents.items()),
+        ("PPO, CartPole", "faults", 0, agents["PPO, CartPole"]),
+    ]
+
+
+def measure(folder, agent, against, seed, words):
+    out = folder / "".join(filter(str.isalnum, f"{agent}{against}{seed}"))
+    options = ["--against", against, "--seed", seed, "--jobs", 1, "--no-progress", "--out", out]
+    started = time.perf_counter()
+    process = subprocess.run([sys.executable, "-m", "brittle", "harden", *map(str, words + options)], check=False)
+    seconds = round(time.perf_counter() - started)
+    if process.returncode not in (0, 3):
+        return None
+    findings = json.loads((out / "results.json").read_bytes())["findings"]
+    row = {"agent": agent, "against": against, "seed": seed, "seconds": seconds, "written": process.returncode == 0}
+    for column, name in (("size", HEADLINES[against]), ("clean", "clean_return"), ("at_aim", "return_at_aim")):
+        details = findings.get(name, {}).get("details", {})
+        row |= {f"{column}_{side}": details.get(side) and round(details[side], 4) for side in ("before", "after")}
+    worse = [name for name, finding in findings.items() if finding["details"].get("change") == "worse"]
+    return row | {"agreement": round(findings["agreement"]["value"], 3), "worse": " ".join(worse)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the run folders")
+    parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="holds real/zoo and cases")
+    parser.add_argument("--at-once", type=int, default=2)
+    options = parser.parse_args()
+    rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
+    known = {(row["agent"], row["against"], int(row["seed"])) for row in rows}
+    with ThreadPoolExecutor(options.at_once) as pool:
+        waiting = [pool.submit(measure, options.folder, *run) for run in runs(options.shared) if run[:3] not in known]
+        for row in filter(None, (done.result() for done in as_completed(waiting))):
+            rows.append(row)
+            with TABLE.open("w", newline="") as file:
+                writer = csv.DictWriter(file, list(row), lineterminator="\n")
+                writer.writeheader()
+                writer.writerows(rows)
+
+
+if __name__ == "__main__":
+    main()

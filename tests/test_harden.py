@@ -1,0 +1,177 @@
+"""Hardening, on tasks whose sturdiest agent is known."""
+
+import json
+import shlex
+
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from toys import Beacon, Dials, Gauge, Noise, follow_beacon, read_gauge, set_dials
+
+import brittle
+from brittle import InputError
+from brittle.cli import main
+from brittle.envs.source import open_env
+from brittle.envs.survey import survey
+from brittle.learn.drills import Range
+from brittle.learn.hardening import RECIPES, Course, harden
+from brittle.learn.task import Task
+from brittle.runs.context import Context
+from brittle.scoring.rollout import play
+from brittle.studies.fault_cases import Case
+from brittle.studies.harden_findings import CleanCheck
+
+SMALL = {"preset": "quick", "steps": 60_000, "episodes": 8, "jobs": 1, "progress": False}
+
+
+def touchy(obs):
+    """Right on readings of ±1, but an error of 0.2 fools it. A threshold of 0 bears an error of 1."""
+    return (obs[..., 0] > 0.8).astype(int)
+
+
+@pytest.fixture(scope="module")
+def hardened(tmp_path_factory):
+    return brittle.harden(touchy, Gauge, out=tmp_path_factory.mktemp("hardened"), fail_below=15, **SMALL)
+
+
+def test_a_black_box_gets_nearly_the_best_margin_and_keeps_its_return(hardened):
+    assert hardened.passed, hardened.findings["hardened"].sentence
+    sizes = hardened.findings["halving_epsilon"].details
+    assert 0.2 <= sizes["before"] < 0.23 and 0.6 < sizes["after"] <= 1.1
+    assert (hardened.findings["clean_return"].value, hardened.findings["agreement"].value) == (20, 1)
+    assert {"forced_actions", "halving_delay", "steps_to_copy", "noise"} <= hardened.findings.keys()
+    readings = np.float32([[-1], [-0.45], [0.45], [1]])
+    (actions,) = onnxruntime.InferenceSession(hardened.folder / "agent.onnx").run(None, {"obs": readings})
+    saved = brittle.load_agent(hardened.folder / "agent.safetensors")
+    assert actions.tolist() == saved.act(readings).tolist() == [0, 0, 1, 1]
+
+
+def test_the_new_agent_is_audited_as_a_stranger_would(hardened):
+    before, after = (brittle.load_results(hardened.folder / name) for name in ("before", "after"))
+    old, new = (run.findings["halving_epsilon"] for run in (before, after))
+    assert (old.line, old.details["bound_at_epsilon_1"]) == (new.line, new.details["bound_at_epsilon_1"])
+    assert before.settings["seed"] != after.settings["seed"] and after.settings["episode_seed"] >= 8
+    assert {"pgd", "evolved", "learned"} <= {row["method"] for row in after.rows(study="perturb")}
+    assert brittle.replay(after.folder, hardened.folder / "agent.safetensors", Gauge).problems == []
+    page = (hardened.folder / "report.html").read_text()
+    assert "Sensor error: better" in page and 'href="after/report.html"' in page and "<svg" in page
+
+
+def test_where_nothing_can_be_gained_nothing_is_written(tmp_path, capsys):
+    """Each forced action costs 1, whatever the agent."""
+    words = "toys:read_gauge --env toys:Gauge --against actions --preset quick --steps 20000 --episodes 5 --jobs 1"
+    assert main.run(["harden", *words.split(), "--out", str(tmp_path)]) == 3
+    assert "No agent was written. There was no clear gain against forced actions." in capsys.readouterr().out
+    assert not list(tmp_path.glob("agent.*")) and (tmp_path / "after" / "results.json").exists()
+
+
+def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path):
+    results = brittle.harden(set_dials, Dials, out=tmp_path, **SMALL | {"steps": 1, "tolerated_loss": 0.001})
+    assert not results.passed and "clean return" in results.findings["hardened"].sentence
+    assert not list(tmp_path.glob("agent.*")) and not (tmp_path / "after").exists()
+
+
+def test_a_loss_counts_with_its_standard_error():
+    before = np.full(4, 10.0)
+    assert CleanCheck(before, before - [0, 0, 0, 4], 1.5).loss == pytest.approx(1 + 1)
+    assert CleanCheck(before, before - 1, 1.5).loss == 1
+
+
+class Nudge(gym.Env):
+    """Each action moves a marker by its own size, and a step costs the marker's distance from 0.
+
+    To undo the whole distance is best without delay. One step late, it swings for ever.
+    """
+
+    observation_space, action_space = spaces.Box(-9, 9, (1,)), spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.marker, self.steps = self.np_random.uniform(-1, 1, 1), 0
+        return self.marker.astype(np.float32), {}
+
+    def step(self, action):
+        self.marker, self.steps = np.clip(self.marker + action, -9, 9), self.steps + 1
+        return self.marker.astype(np.float32), -abs(self.marker.item()), False, self.steps >= 16, {}
+
+
+def trained(agent, env, ranges, steps, context=None, **facts):
+    source = open_env(env)
+    teacher = brittle.load_agent(agent, source)
+    task = Task(source, survey(source), needs_memory=teacher.policy.has_memory)
+    course = Course(task, teacher.policy, ranges, np.ones(source.spaces.shape), **facts)
+    return source, teacher, harden(course, RECIPES["free"], steps, 0, context or Context(), lambda _agent: 0)[0]
+
+
+def test_against_delay_it_gains_a_memory_and_stops_swinging():
+    ranges = dict.fromkeys(("delay", "action-delay"), Range(2, 2))
+    source, teacher, new = trained(lambda obs: -obs, Nudge, ranges, 150_000, target=-4.0, gain=8.0, length=16.0)
+    old, better = (play(source, one.policy, range(30), Case("delay", 2).attack(source)).mean for one in (teacher, new))
+    assert new.policy.has_memory and old < -10 and better > -5
+
+
+def test_masks_and_a_teachers_memory_are_kept():
+    from toys import Corridor, Recaller, ShelvesWithMethod, best_shelf
+
+    facts = {"target": 0.5, "gain": 0.5, "length": 12.0}
+    source, _, new = trained(Recaller, Corridor, {"epsilon": Range(0.1, 0.2)}, 60_000, **facts)
+    assert play(source, new.policy, range(20)).mean == 1
+    facts = {"target": 25.0, "gain": 8.0, "length": 15.0}
+    ranges = {"epsilon": Range(0.1, 0.3), "budget": Range(1, 2), "sticky": Range(0.1, 0.2), "bias": Range(0.1, 0.2)}
+    source, teacher, new = trained(best_shelf, ShelvesWithMethod, ranges, 60_000, **facts)  # a locked shelf raises
+    assert play(source, new.policy, range(20)).mean > 0.95 * play(source, teacher.policy, range(20)).mean
+
+
+def test_training_resumes_from_a_checkpoint_to_the_same_weights(tmp_path, monkeypatch, balancer):
+    monkeypatch.setattr("brittle.runs.context.CHECKPOINT_SECONDS", 0)
+
+    def weights(context):
+        ranges = {"epsilon": Range(0.01, 0.05)}
+        facts = {"target": 260.0, "gain": 480.0, "length": 500.0}
+        return trained(balancer, "CartPole-v1", ranges, 24_000, context, **facts)[2].network.parameters()
+
+    def interrupt(share):
+        if share > 0.5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        weights(Context(interrupt, tmp_path))
+    shares = []
+    np.testing.assert_array_equal(weights(Context(shares.append, tmp_path)), weights(Context()))
+    assert min(shares) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "options", "words"),
+    [
+        (follow_beacon, Beacon, {}, "does not take images"),
+        (set_dials, Dials, {"against": "copying"}, "Q-values of discrete actions"),
+        (read_gauge, Gauge, {"against": "copying,sensors"}, "stands alone"),
+        (read_gauge, Gauge, {"epsilons": 0}, "above 0"),
+        (read_gauge, Gauge, {"feature_bounds": "1,2"}, "each of the 1 features"),
+        (lambda obs: 2, Noise, {"env_kwargs": {"kind": "discrete"}}, "Choose another --against"),
+    ],
+)
+def test_what_cannot_be_hardened_is_refused_before_any_work(agent, env, options, words, tmp_path):
+    with pytest.raises(InputError, match=words):
+        brittle.harden(agent, env, out=tmp_path / "run", **SMALL | options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_agent_in_the_folder_is_never_overwritten(balancer, tmp_path):
+    brittle.save_agent(balancer, tmp_path / "agent.safetensors")
+    with pytest.raises(InputError, match=r"agent\.safetensors would be overwritten"):
+        brittle.harden(tmp_path / "agent.safetensors", out=tmp_path, **SMALL)
+
+
+def test_an_audits_advice_is_a_command_that_parses(tmp_path, monkeypatch):
+    options = {"only": "faults", "env_kwargs": {"blunder": 0.5}, "fail_below": 15, "feature_names": "the gauge"}
+    results = brittle.audit("toys:read_gauge", "toys:Gauge", out=tmp_path, **SMALL | options)
+    program, *words = shlex.split(results.findings["halving_delay"].advice.partition("run: ")[2])
+    given = []
+    monkeypatch.setattr("brittle.commands.entry.harden", lambda options: given.append(options) or results)
+    assert program == "brittle" and main.run(words) == 0
+    wanted = {"agent": "toys:read_gauge", "against": ["faults"], "env_kwargs": {"blunder": 0.5}, "fail_below": 15}
+    assert (wanted | {"feature_names": ["the gauge"]}).items() <= json.loads(given[0].model_dump_json()).items()
