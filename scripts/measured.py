@@ -4,7 +4,7 @@ import pandas as pd
 
 from brittle.report.words import figure
 
-PAGES = ("methods/faults.md",)
+PAGES = ("methods/faults.md", "methods/harden.md")
 FAULT_AGENTS = {
     "cartpole": "PPO, CartPole-v1",
     "lunarlander": "PPO, LunarLander-v3",
@@ -45,4 +45,26 @@ def faults(results):
     return ["", *FAULT_AGENTS.values()], [[name, *(column[name] for column in columns)] for name in columns[0]]
 
 
-TABLES = {"faults": faults}
+def _each(values, form=figure):
+    return " / ".join("–" if pd.isna(value) else form(value) for value in values)
+
+
+def hardening(results):
+    table = pd.read_csv(results / "harden.csv").sort_values(["against", "agent", "seed"], ascending=[False, True, True])
+    header = ["Agent", "Against", "Growth of the breaking size", "Written", "Clean return: the original's; the new"]
+    rows = [
+        [
+            agent,
+            f"`{against}`",
+            _each(runs.size_after / runs.size_before, lambda growth: f"{growth:.1f}×"),
+            _each(runs.written, lambda written: "yes" if written else "no"),
+            f"{figure(runs.clean_before.mean())}; {_each(runs.clean_after)}",
+            _each(runs.seconds / 60, lambda minutes: f"{minutes:.1f}"),
+            ", ".join(sorted({f"`{name}`" for names in runs.worse.dropna() for name in names.split()})) or "nothing",
+        ]
+        for (against, agent), runs in table.groupby(["against", "agent"], sort=False)
+    ]
+    return [*header, "Minutes", "Worse in some seed"], rows
+
+
+TABLES = {"faults": faults, "hardening": hardening}

@@ -15,9 +15,11 @@ from brittle import InputError
 from brittle.cli import main
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
+from brittle.learn import hardening
 from brittle.learn.drills import Range
-from brittle.learn.hardening import RECIPES, Course, harden
+from brittle.learn.hardening import RECIPES, Course, can_keep_weights, harden
 from brittle.learn.task import Task
+from brittle.networks import new_network
 from brittle.runs.context import Context
 from brittle.scoring.rollout import play
 from brittle.studies.fault_cases import Case
@@ -112,6 +114,23 @@ def test_against_delay_it_gains_a_memory_and_stops_swinging():
     assert new.policy.has_memory and old < -10 and better > -5
 
 
+@pytest.mark.parametrize("outputs", ["squashed", "gaussian", "actions"])
+def test_a_pupil_that_keeps_the_weights_begins_by_acting_as_its_teacher(outputs):
+    source = open_env(Dials)
+    task = Task(source, survey(source))
+    network = new_network(task.inputs, [0.3] * (2 if outputs == "actions" else 4), 0)
+    if outputs != "squashed":
+        network = network.then(np.eye(network.n_outputs), np.resize(Dials.CENTRE, network.n_outputs))
+    teacher = task.agent(network, outputs)
+    course = Course(task, teacher.policy, {"delay": Range(1, 2)}, np.ones(2), -5.0, 5.0, 20.0)
+    assert can_keep_weights(teacher.policy)
+    pupil, head = hardening._from_own_weights(teacher.policy, *hardening._pupil(course, 0))
+    new = course.agent(pupil.whole(head))
+    old, same = (play(source, one.policy, range(3), traces=True).traces[2].actions for one in (teacher, new))
+    np.testing.assert_allclose(same, old, atol=1e-4)
+    assert new.policy.has_memory and old.std(0).min() > 0.01
+
+
 def test_masks_and_a_teachers_memory_are_kept():
     from toys import Corridor, Recaller, ShelvesWithMethod, best_shelf
 
@@ -122,6 +141,43 @@ def test_masks_and_a_teachers_memory_are_kept():
     ranges = {"epsilon": Range(0.1, 0.3), "budget": Range(1, 2), "sticky": Range(0.1, 0.2), "bias": Range(0.1, 0.2)}
     source, teacher, new = trained(best_shelf, ShelvesWithMethod, ranges, 60_000, **facts)  # a locked shelf raises
     assert play(source, new.policy, range(20)).mean > 0.95 * play(source, teacher.policy, range(20)).mean
+
+
+@pytest.mark.parametrize(
+    ("options", "agent"),
+    [
+        ({"env_kwargs": {"kind": "discrete", "start": -1}}, lambda obs: 1),
+        ({"env_kwargs": {"kind": "dict"}}, lambda obs: 2),
+        ({"env_kwargs": {"kind": "matrix"}, "frame_stack": 2}, lambda obs: 2),
+    ],
+    ids=["discrete", "dict", "stack"],
+)
+def test_every_drill_runs_on_other_kinds_of_observation(options, agent):
+    source = open_env(Noise, **options)
+    levels = ["budget", "overruled", "delay", "action-delay", "dropout", "sticky"]
+    levels += [] if source.spaces.kind == "discrete" else ["epsilon", "noise", "bias"]
+    ranges = {level: Range(1, 2) if "delay" in level or level == "budget" else Range(0.1, 0.3) for level in levels}
+    _, _, new = trained(agent, source, ranges, 6000, target=5.0, gain=5.0, length=8.0)
+    assert play(source, new.policy, range(5)).mean == 8
+
+
+class Doubled(Gauge):
+    """Actions 2 and 3 do what 0 and 1 do, so an agent can hide which it prefers at no cost."""
+
+    def __init__(self):
+        self.action_space, self.blunder = spaces.Discrete(4), 0
+
+    def step(self, action):
+        return super().step(action % 2)
+
+
+def test_against_copying_the_agent_draws_among_its_equal_actions(tmp_path):
+    results = brittle.harden(read_gauge, Doubled, against="copying", out=tmp_path, **SMALL)
+    assert results.passed, results.findings["hardened"].sentence
+    assert results.findings["clean_return"].value == 20 and results.findings["copy_agreement"].value < 0.9
+    readings = np.ones((400, 1), np.float32)
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, {"obs": readings})
+    assert set(actions.tolist()) == set(brittle.load_agent(tmp_path / "agent.safetensors").act(readings)) == {1, 3}
 
 
 def test_training_resumes_from_a_checkpoint_to_the_same_weights(tmp_path, monkeypatch, balancer):

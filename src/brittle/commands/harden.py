@@ -1,6 +1,7 @@
 """`brittle harden`: audit, train, choose, check, and audit afresh."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from brittle.commands.inputs import open_agent
 from brittle.commands.publish import gather, publish, worst_first
 from brittle.errors import InputError
 from brittle.learn.copying import NEEDS_DISCRETE_ACTIONS, copy_by_cloning
-from brittle.learn.hardening import RECIPES
+from brittle.learn.hardening import LAST_RESORT, RECIPES, Recipe, can_keep_weights
 from brittle.runs.files import write_atomically
 from brittle.runs.folder import RunFolder, run_folder, stored_outcome
 from brittle.runs.identity import UserCode
@@ -91,12 +92,15 @@ class _Work:
         spreads = tuple(plan.base.spread) if sensor_units.units(plan.original) == "spread" else None
         return own.model_copy(update=fixed | {"spreads": spreads} | changes)
 
-    def _trained(self, plan: Hardening) -> Agent:
-        jobs = plan.training_jobs()
+    def _clean_losses(self, plan: Hardening, recipes: Mapping[str, Recipe]) -> dict[str, float]:
+        jobs = plan.training_jobs(recipes)
         self._run("Hardening", jobs)
-        losses = {
-            name: self.outcomes[job.name].read(Trainee).clean_loss for name, job in zip(RECIPES, jobs, strict=True)
-        }
+        return {name: self.outcomes[job.name].read(Trainee).clean_loss for name, job in zip(recipes, jobs, strict=True)}
+
+    def _trained(self, plan: Hardening) -> Agent:
+        losses = self._clean_losses(plan, RECIPES)
+        if min(losses.values()) > self.settings.tolerated_loss and can_keep_weights(self.subject.agent.policy):
+            losses |= self._clean_losses(plan, LAST_RESORT)
         able = [name for name, loss in losses.items() if loss <= self.settings.tolerated_loss]
         if len(able) < 2:
             return self._candidate(min(losses, key=losses.__getitem__))
@@ -208,6 +212,8 @@ def harden(options: HardenOptions, execution: Execution) -> Results:
         except _Stopped as reason:
             candidate = None
             work.findings |= refusal(str(reason))
+        if "after" not in work.audits and not work.failures:
+            shutil.rmtree(folder.path / "after", ignore_errors=True)  # of an earlier command's candidate
         verdict = work.findings[VERDICT]
         if candidate and verdict.value:
             write_atomically(folder.path / "agent.onnx", to_onnx(candidate).SerializeToString())

@@ -110,7 +110,9 @@ class AdversarialPPO(PPO):
 
         def act(situation: Situation, mask: Array | None, noise: Array) -> tuple[Move, tuple[()]]:
             worst = -self._estimates(state.parameters, situation.critic_view)[:, 1:]
-            goal = host.where_rows(drills.is_one_of(situation.drill, "aimed", "forced-aimed"), worst, situation.goal)
+            goal = host.where_rows(
+                drills.is_one_of(situation.drill, "aimed", "forced-aimed", "scattered"), worst, situation.goal
+            )
             has_errors = {"epsilon", "bias"} & set(drills.levels)
             shown = self._shown(state, situation, mask, goal) if has_errors else situation.sensed
             features = drills.pupil.front.step(situation.memory, shown)[1]

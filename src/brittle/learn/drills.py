@@ -29,6 +29,7 @@ _FAULTS = (*DELAYS, "dropout", "sticky", "weak", "noise")
 _DRILLS = {
     "epsilon": {"aimed": 4, "pushed": 3, "away": 1, "offset": 1},
     "budget": {"forced-aimed": 2, "forced": 2},
+    "overruled": {"scattered": 3},  # each action alone, with this chance (Tessler et al. 2019)
     "delay": {"delay": 2},
     "action-delay": {"action-delay": 2},
     "sticky": {"sticky": 2},
@@ -254,10 +255,10 @@ class Drills(Wrapper):
             state, sensed = fault.sense(state, sensed, mask, noise)
             faults.append(state)
         forcing = self.is_one_of(episode.drill, "forced", "forced-aimed")
-        chance = jnp.where(
-            episode.age == 0, 0.3, 1 / jnp.minimum(jnp.maximum(_BURST_GAP * episode.size, _BURST_GAP), self.length / 2)
-        )
+        gap = jnp.minimum(jnp.maximum(_BURST_GAP * episode.size, _BURST_GAP), self.length / 2)
+        chance = jnp.maximum(1 / gap, 1 / (episode.age + 4))  # an episode's first steps are few, and unlike the rest
         bursts = forcing & (episode.still_forced == 0) & (dice.burst < chance)
+        is_overruled = self.is_one_of(episode.drill, "scattered") & (dice.burst < episode.size)
         teachers_memory, decision = self.teacher(episode.teachers_memory, obs, mask, dice.teacher)
         episode = episode._replace(
             goal=host.where_rows(
@@ -276,7 +277,7 @@ class Drills(Wrapper):
             error_size=error_size.reshape(-1, *[1] * (obs.ndim - 1)) * episode.reach,
             offset=episode.offset,
             goal=episode.goal,
-            is_forced=episode.still_forced > 0,
+            is_forced=(episode.still_forced > 0) | is_overruled,
             teachers_action=decision.mode.astype(self.pupil.actions.dtype),
         )
         return _State(inner, obs, episode, levels), situation

@@ -9,8 +9,9 @@ import numpy as np
 import optax
 
 from brittle.agents.base import NetworkAgent
-from brittle.agents.policy import Policy
+from brittle.agents.policy import NetworkPolicy, Policy
 from brittle.disturbances.faults import DELAYS
+from brittle.envs.actions import BoxActions
 from brittle.envs.batch import training_env
 from brittle.learn.actor_critic import ActorCriticConfig
 from brittle.learn.adversarial_ppo import IMITATION, AdversarialPPO, Cloning
@@ -22,8 +23,8 @@ from brittle.learn.pupil import Pupil
 from brittle.learn.task import Task
 from brittle.learn.trained import Trained
 from brittle.learn.validation import Validation
-from brittle.networks import Architecture, Inputs, Network, make_inputs, new_network, standardising
-from brittle.networks.operations import History, on_device
+from brittle.networks import Activation, Architecture, Dense, Inputs, Network, make_inputs, new_network, standardising
+from brittle.networks.operations import Clip, History, on_device
 from brittle.runs.context import Context
 from brittle.scoring.record import watch
 from brittle.seeds import stream
@@ -37,6 +38,7 @@ _LEVEL_MOVES = 400  # the sum of the paces of a run's episodes, for each level
 _CHECKPOINTS = 12
 _ARCHITECTURE = Architecture((64, 64), activation="tanh")
 _CAREFUL_RATE = 6e-4
+_FINE_TUNING_RATE = 2e-4
 _LAST_ENTROPY_WEIGHT = -0.05
 
 
@@ -45,6 +47,7 @@ class Recipe(NamedTuple):
     reach: float  # how many times the size that broke the teacher a level may rise to
     learning_rate: float  # this and the next are for discrete actions
     entropy_weight: float
+    keeps_weights: bool = False  # it starts from the teacher's own
 
 
 # Some agents need only steadying, and others have habits that must go. Which it is shows only afterwards.
@@ -52,6 +55,8 @@ RECIPES = {
     "faithful": Recipe(Cloning(clean=0.1, drilled=0.3, doubt=0.05), 3, _CAREFUL_RATE, 0.01),
     "free": Recipe(Cloning(clean=0.01, drilled=0.0, doubt=0.3), 5, 1.5e-3, 0.04),
 }
+# For a skill that does not fit a small network. The teacher's may be many times as slow to train.
+LAST_RESORT = {"own-weights": RECIPES["faithful"]._replace(keeps_weights=True)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +101,41 @@ def _pupil(course: Course, seed: int) -> tuple[Pupil, Inputs]:
     return pupil, make_inputs((pupil.size,), scale=scale)
 
 
+def can_keep_weights(teacher: Policy) -> bool:
+    """A plain chain will do, unless it gives Q-values, whose gaps make no distribution to explore by."""
+    if not isinstance(teacher, NetworkPolicy) or teacher.outputs == "values" or not teacher.network.is_chain:
+        return False
+    operations = teacher.network.operations
+    return isinstance(operations[0], Dense) and all(isinstance(one, Dense | Activation | Clip) for one in operations)
+
+
+def _from_own_weights(teacher: NetworkPolicy, pupil: Pupil, inputs: Inputs) -> tuple[Pupil, Network]:
+    """The present observation comes first among a pupil's features, and any others begin with no weight."""
+    first, *others = teacher.network.operations
+    assert isinstance(first, Dense)
+    weight = np.zeros((pupil.size, len(first.bias)))
+    weight[: len(first.weight)] = first.weight
+    head = Network.chain(inputs, [Dense(on_device(weight), first.bias), *others])
+    actions = teacher.actions
+    if isinstance(actions, BoxActions):
+        means = np.eye(head.n_outputs, actions.size)
+        if teacher.outputs == "squashed":
+            head = head.then(means).followed_by(Activation("tanh"))
+        else:
+            head = head.then(means / actions.radius, -(actions.centre / actions.radius)[0])
+    return replace(pupil, inputs=teacher.network.inputs), head
+
+
 def _config(course: Course, recipe: Recipe, rollout: int, horizon: float) -> ActorCriticConfig:
     source = course.task.source
     imitating = round(100 * IMITATION)
     rate = _CAREFUL_RATE if source.spaces.is_continuous else recipe.learning_rate
     rates = [optax.linear_schedule(3e-3, 1e-3, imitating), optax.linear_schedule(rate, 0.0, 100 - imitating)]
+    if recipe.keeps_weights:
+        rates = [
+            optax.constant_schedule(_FINE_TUNING_RATE),
+            optax.linear_schedule(_FINE_TUNING_RATE, 0.0, 100 - imitating),
+        ]
     # Chance protects an agent in training, but it is deployed without. So in the end entropy is penalised.
     entropy = optax.linear_schedule(recipe.entropy_weight, _LAST_ENTROPY_WEIGHT, 80)
     return ActorCriticConfig(
@@ -122,6 +157,11 @@ def harden(
     task = course.task
     actions = task.source.spaces.actions
     pupil, inputs = _pupil(course, seed)
+    critic_inputs = pupil.inputs
+    head = new_network(inputs, [0.01] * actions.size, seed, _ARCHITECTURE)
+    if recipe.keeps_weights:
+        assert isinstance(course.teacher, NetworkPolicy)
+        pupil, head = _from_own_weights(course.teacher, pupil, inputs)
     workers = task.workers(_WORKERS)
     horizon = float(np.clip(course.length / 2, 100, 200))
     config = _config(course, recipe, _STEPS_AN_UPDATE // workers, horizon)
@@ -133,14 +173,14 @@ def harden(
             course.unit,
             teacher=course.teacher,
             pupil=pupil,
-            critic_inputs=pupil.inputs,
+            critic_inputs=critic_inputs,
             target=np.float32(course.target),
             length=np.float32(course.length),
             pace=np.float32(min(_LEVEL_MOVES * len(course.ranges) * course.length / steps, 0.3)),
         )
         gains = [1.0, *[0.01] * actions.size]
         learner = AdversarialPPO(
-            policy=new_network(inputs, [0.01] * actions.size, seed, _ARCHITECTURE),
+            policy=head,
             critic=new_network(make_inputs((drills.critic_size,)), gains, stream(seed, "critic"), _ARCHITECTURE),
             reward_scale=np.float32(abs(course.gain) * min(horizon / course.length, 1) / 3),
             config=config,

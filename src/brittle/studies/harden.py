@@ -1,6 +1,6 @@
 """What to train a sturdier agent on, by the original's audit, and the jobs that train and check it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ from brittle.agents.base import Agent
 from brittle.disturbances.faults import DELAYS
 from brittle.envs.worlds import reusing_envs
 from brittle.learn.drills import Range
-from brittle.learn.hardening import RECIPES, Course, harden
+from brittle.learn.hardening import Course, Recipe, harden
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Results
@@ -30,6 +30,7 @@ _STEPS = (2_000_000, 5_000_000)
 _BEYOND_THE_AIM = 1.5
 _LONGEST_DELAY = 32
 _LARGEST_SHARE = 0.9
+_MOST_OVERRULED = 0.4
 _CHECKPOINT_STEPS = 8000  # of clean play, outside a twin
 _CHECKED_STEPS = 100_000
 _CHECKED_EPISODES = (100, 300)
@@ -91,6 +92,7 @@ class Hardening:
         if "actions" in self.settings.against:
             broke = _size(self.findings["forced_actions"])
             ranges["budget"] = Range(broke, reach * broke)
+            ranges["overruled"] = Range(min(broke / self.base.validation_length, _MOST_OVERRULED), _MOST_OVERRULED)
         return ranges | (self._fault_ranges(reach) if "faults" in self.settings.against else {})
 
     def rules(self) -> tuple[Rule, ...]:
@@ -103,10 +105,9 @@ class Hardening:
         sizes.pop("bias")  # that would score every sensor
         return tuple(parse_rule(f"return[{key}={size:g}]>={self.base.line:g}") for key, size in sizes.items() if size)
 
-    def _train(self, name: str, context: Context, _needed: object) -> Outcome:
+    def _train(self, name: str, recipe: Recipe, context: Context, _needed: object) -> Outcome:
         audit = self.original
         base = self.base
-        recipe = RECIPES[name]
         unit = sensor_units.unit_bound(audit, base)
         course = Course(
             audit.task,
@@ -142,9 +143,12 @@ class Hardening:
         ]
         return outcome
 
-    def training_jobs(self) -> list[Job]:
+    def training_jobs(self, recipes: Mapping[str, Recipe]) -> list[Job]:
         variant = repr((self.ranges(1), self.base.line))
-        return [Job(f"train-{name}", partial(self._train, name), cost=1, variant=variant) for name in RECIPES]
+        return [
+            Job(f"train-{name}", partial(self._train, name, recipe), cost=1, variant=variant)
+            for name, recipe in recipes.items()
+        ]
 
     def _check(self, candidate: Agent, _context: Context, _needed: object) -> Outcome:
         """Both agents as deployed, on the same scored episodes."""

@@ -137,7 +137,8 @@ def of_the_audits(before: Run, after: Run, against: Sequence[str], aim: float | 
     if "faults" in changes and moves["halving_delay"] < 0:
         changes["faults"] = -1
     if "sensors" in changes and aim and compared["halving_epsilon"]["sturdier"] != "unmeasured":
-        changes["sensors"], found["return_at_aim"] = _at_the_aim(before, after, aim)
+        change, found["return_at_aim"] = _at_the_aim(before, after, aim)
+        changes["sensors"] = change or changes["sensors"]
     if "copying" in changes:
         hidden, found["copy_agreement"] = _copies_likeness(before, after)
         changes["copying"] = changes["copying"] or hidden
