@@ -110,7 +110,7 @@ def test_a_hang_is_interrupted_in_the_callers_own_process():
         (brittle.record, {"steps": 10**9}, "--steps"),
         (brittle.audit, {"seeds": 10**6}, "--seeds"),
         (brittle.audit, {"steps": 2**31}, "--steps"),
-        (brittle.audit, {"require": "forced_actions>=1e99"}, "no attack can be tried"),
+        (brittle.audit, {"require": "forced_actions>=1e99"}, "nothing can be tried"),
     ],
 )
 def test_absurd_sizes_are_refused(call, options, message):

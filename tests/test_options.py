@@ -26,6 +26,7 @@ RELEASED_FLAGS = {
     "byzantine": f"{ENV} {RUN} --workers --steps --episodes --fail-below --fault --faulty --rates --wrong-steps "
     "--update-share --recorded --opposites --stuck-action --noise --gradient-factor --fault-start --fault-stop "
     "--defences --false-alarm-rate --assumed-faulty --remote-workers --actors --worker-timeout",
+    "harden": f"{ENV} {AGENT} --against --epsilons --feature-bounds --tolerated-loss --preset --steps --out",
     "reproduce": f"{RUN} --only",
     "evaluate": f"{ENV} {AGENT} --episodes --json --seed --episode-seed",
     "train": f"{ENV} --out --force --steps --seed --tensorboard",
@@ -97,7 +98,7 @@ def test_only_what_decides_the_figures_is_stored():
     stored = AuditOptions.of(jobs=2, out="run", require="clean_return>=1").part(AuditSettings).model_dump()
     expected = (
         "seed episode_seed preset only seeds episodes steps demo_counts budgets epsilons omegas feature_bounds "
-        "fixed_features tolerated_loss fail_below sampled"
+        "fixed_features tolerated_loss fail_below sampled spreads feature_names vary"
     )
     assert stored.keys() == set(expected.split())
 

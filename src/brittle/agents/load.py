@@ -17,7 +17,6 @@ from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.calling import agent_from_code
 from brittle.agents.crop import CropAgent
 from brittle.agents.function import FunctionAgent
-from brittle.agents.onnx.reader import read_onnx
 from brittle.agents.own_statistics import own_statistics
 from brittle.agents.sb3 import SavedModel
 from brittle.agents.state_dict import Checkpoint
@@ -123,6 +122,8 @@ def _read_foreign(
     if data.startswith((b"PK", b"\x80")):
         return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, source, options)
     if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
+        from brittle.agents.onnx.reader import read_onnx  # onnx is slow to import
+
         source, probes = _need_env(source, path.name)
         statistics = _foreign_statistics(path, run, options)
         return read_onnx(path, source, probes, statistics, output=options.output, action_units=options.action_units)

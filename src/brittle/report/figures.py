@@ -161,6 +161,8 @@ def _harden(sheet: Sheet, results: Results) -> None:
                 title, f"{x} ({units})" if units else x, "Return", "The lowest that was found at each size."
             )
             draw_lines(axes, series, key, logarithmic=key == "budget")
+            if title == "Delay":
+                axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.axhline(
                 results.findings["hardened"].line or 0,
                 color="#666666",

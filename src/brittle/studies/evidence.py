@@ -84,12 +84,13 @@ def add_faulty(outcome: Outcome, episodes: Episodes, keys: Mapping[str, Any], ca
     if unit.ndim and spaces.kind == "image":
         stated = "evidence/noise-unit.npy"
         outcome.files[stated] = _npy(unit)
-    more = {"forced": [], "unit": stated}
+    more = {"method": case.fault, "forced": [], "unit": stated}
     outcome.evidence += [_as_text(line | more) for line in lines_of(episodes, keys, 0, spaces.actions)]
 
 
 def row_name(keys: Line) -> str:
-    return label({key: keys[key] for key in _ROW_KEYS if key in keys})
+    """A fault's lines have it as their `method` too, and its rows do not."""
+    return label({key: keys[key] for key in _ROW_KEYS if key in keys and (key != "method" or "fault" not in keys)})
 
 
 def lines_of_row(evidence: Iterable[bytes], row: Mapping[str, Any]) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """How the strongest attacks worked, by their evidence: on which sensors, at which steps, towards which actions."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -39,7 +40,9 @@ def _attacked(audit: Audit, lines: Iterable[Line]) -> list[_Attacked]:
     for line in lines:
         played = evidence.replayed(line, source)
         shown = np.array(line["shown"], source.spaces.dtype)
-        length = min(len(shown), len(played.observations) - 1)
+        length = len(shown)
+        if len(played.observations) != length + 1 or not math.isclose(played.total, line["return"], abs_tol=1e-6):
+            continue  # the environment drew numbers of its own, so these are not the states that were attacked
         stride = 1 if has_memory else -(-length * len(lines) // allowed) | 1  # odd, as actions often alternate
         steps = np.arange(0, length, stride)[:allowed]
         masks = None if played.masks is None else played.masks[steps]
@@ -107,7 +110,9 @@ def _reliance(audit: Audit, episodes: list[_Attacked]) -> list[dict[str, Any]]:
 
 
 def _explain_sensor_attack(audit: Audit, finding: Finding, lines: Iterable[Line]) -> None:
-    relied_on = _reliance(audit, _attacked(audit, lines))
+    if not (episodes := _attacked(audit, lines)):
+        return
+    relied_on = _reliance(audit, episodes)
     finding.details["relied_on"] = relied_on
     named = [
         f"{entry['name']} reading {entry['direction'].replace('either', 'high or low by turns')} ({entry['share']:.0%})"

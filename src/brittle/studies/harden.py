@@ -28,6 +28,7 @@ CHECK_JOB = "check"
 _EPISODES_WORTH = 4000  # of training, within these numbers of steps
 _STEPS = (2_000_000, 5_000_000)
 _BEYOND_THE_AIM = 1.5
+_CONTINUOUS_REACH = 3  # exploring shakes an agent out of traps that hold it once deployed, so its levels overshoot
 _LONGEST_DELAY = 32
 _LARGEST_SHARE = 0.9
 _MOST_OVERRULED = 0.4
@@ -84,6 +85,8 @@ class Hardening:
 
     def ranges(self, reach: float) -> dict[str, Range]:
         """Up to `reach` times the size that broke the original, or a little beyond the user's own."""
+        if self.original.source.spaces.is_continuous:
+            reach = min(reach, _CONTINUOUS_REACH)
         ranges = {}
         if "sensors" in self.settings.against:
             broke = _size(self.findings["halving_epsilon"])

@@ -5,7 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from brittle.errors import InputError, import_extra
+import onnx
+from onnx import inliner, shape_inference
+
+from brittle.errors import InputError
 from brittle.limits import MAX_AGENT_BYTES, check_size
 from brittle.networks.onnx.program import check_elements
 from brittle.usercode import UserFile
@@ -57,17 +60,16 @@ def _check_shapes(model: Any) -> None:
     """Before onnxruntime allocates them. This also sees past operators that cannot be converted."""
     for sparse in _parts(model, "SparseTensorProto"):
         check_elements(sparse.dims)
-    inference = import_extra("onnx.shape_inference", "onnx")
-    with suppress(inference.InferenceError):  # onnxruntime is more lenient, and it decides what is a valid model
-        for value in inference.infer_shapes(model).graph.value_info:
+    with suppress(shape_inference.InferenceError):  # onnxruntime is more lenient, and it decides what is a valid model
+        for value in shape_inference.infer_shapes(model).graph.value_info:
             check_elements([max(1, dimension.dim_value) for dimension in value.type.tensor_type.shape.dim])
 
 
 def open_model(path: Path) -> tuple[Any, UserFile]:
     """The model with all its weights, and its local functions written out."""
     path = path.resolve()
-    model = import_extra("onnx", "onnx").load(path, format="protobuf", load_external_data=False)
+    model = onnx.load(path, format="protobuf", load_external_data=False)
     if model.functions:
-        model = import_extra("onnx.inliner", "onnx").inline_local_functions(model)
+        model = inliner.inline_local_functions(model)
     _check_shapes(model)
     return model, UserFile(path, _take_in_weights(model, path))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from brittle.agents.onnx import names
 from brittle.envs.masks import no_masks
 from brittle.envs.source import EnvSource
-from brittle.errors import InputError, import_extra
+from brittle.errors import InputError
 from brittle.networks.onnx.program import check_elements
 
 WAY_OUT = "Or wrap the model in a Python function or class, and give that as file.py:name."
@@ -103,7 +104,7 @@ def _port(value: Any) -> Port:
         raise InputError(f"The model's input {value.name!r} is no tensor. Export it with tensors alone. {WAY_OUT}")
     tensor = value.type.tensor_type
     sizes = tuple(size.dim_value if size.dim_value > 0 else None for size in tensor.shape.dim)
-    port = Port(value.name, sizes, import_extra("onnx.helper", "onnx").tensor_dtype_to_np_dtype(tensor.elem_type))
+    port = Port(value.name, sizes, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     check_elements(port.shape(1))
     return port
 

@@ -7,9 +7,10 @@ from collections.abc import Callable, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnx import helper, numpy_helper
 
 from brittle.agents.onnx.values import Computed, Recorder, Unconvertible, Value, first_line
-from brittle.errors import InputError, import_extra
+from brittle.errors import InputError
 from brittle.networks.onnx.program import OPERATORS
 
 Scope = MutableMapping[str, Value | Unconvertible]
@@ -38,11 +39,11 @@ def _constant(value: Value) -> np.ndarray:
 
 
 def _array(tensor: Any) -> np.ndarray:
-    return import_extra("onnx.numpy_helper", "onnx").to_array(tensor)
+    return numpy_helper.to_array(tensor)
 
 
 def _attribute(attribute: Any) -> Any:
-    value = import_extra("onnx.helper", "onnx").get_attribute_value(attribute)
+    value = helper.get_attribute_value(attribute)
     if attribute.type == attribute.STRINGS:
         return [text.decode() for text in value]
     if attribute.type == attribute.TENSOR:
@@ -119,7 +120,7 @@ class Tracer:
 
     @staticmethod
     def _dtype(code: int) -> np.dtype[Any]:
-        return import_extra("onnx.helper", "onnx").tensor_dtype_to_np_dtype(code)
+        return helper.tensor_dtype_to_np_dtype(code)
 
     def cast(self, x: Value, dtype: np.dtype[Any]) -> Value:
         if isinstance(x, Computed) and dtype.kind == "f":
