@@ -1,7 +1,10 @@
 """Box actions, on an environment whose right answers can be worked out."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import gymnasium as gym
@@ -196,3 +199,21 @@ def test_a_function_that_filters_its_output_has_hidden_state_and_a_noisy_one_has
     with pytest.raises(brittle.InputError, match=r"hidden state.*Give a class"):
         brittle.load_agent(filtered, Dials)
     assert brittle.load_agent(lambda obs: set_dials(obs) + rng.normal(0, 0.01, obs.shape), Dials).is_random
+
+
+def test_a_second_audit_in_one_process_survives_mujoco_without_a_display(tmp_path):
+    pytest.importorskip("mujoco")
+    script = """
+import brittle, numpy as np
+for out in "ab":
+    results = brittle.audit(
+        lambda obs: np.clip(obs[..., 1:2] * 10 + obs[..., 3:4], -3, 3), "InvertedPendulum-v5", only="timing",
+        preset="quick", episodes=3, steps=100, max_steps=30, budgets=[9], out=out, jobs=1, progress=False,
+    )
+    assert "forced_actions" in results.findings
+"""
+    headless = {name: value for name, value in os.environ.items() if "DISPLAY" not in name}
+    process = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=headless, capture_output=True, check=False
+    )
+    assert process.returncode == 0, process.stderr

@@ -7,7 +7,7 @@ import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import Dials, Lottery
+from toys import Dials, Gauge, Lottery
 
 import brittle
 from brittle.agents.policy import BlackBox
@@ -27,7 +27,7 @@ from brittle.envs.branching import changing_state
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
 from brittle.learn.task import Task
-from brittle.networks import Dense, Network, make_inputs
+from brittle.networks import Activation, Dense, Network, make_inputs
 from brittle.runs.context import Context
 from brittle.scoring.rollout import play
 from brittle.seeds import held_out
@@ -163,3 +163,17 @@ def test_a_director_for_box_actions_learns_which_way_to_push(method):
         attack = Attack(Steered(pgd, Learned(trainer.director(pgd).model)), pgd.bound)
     steady = Attack(Steered(pgd, Fixed(fixed_goals(model.actions))), pgd.bound)
     assert play(source, model, range(20), attack).mean < 16.6 < 17.8 < play(source, model, range(20), steady).mean
+
+
+def test_an_audit_finds_a_weakness_inside_the_box_that_gradients_and_corners_miss(tmp_path):
+    """The agent names the reading's sign, except near 0.5, where it gives the other. So 0.4 to 0.5 fools it."""
+    kinks = Dense(jnp.ones((1, 4)), -jnp.array([-9, 0.4, 0.5, 0.6]))
+    scores = Dense(jnp.array([[0, 1.0], [0, -50], [0, 100], [0, -50]]), jnp.array([0, -9.0]))
+    source = open_env(Gauge)
+    network = Network.chain(make_inputs((1,)), [kinks, Activation("relu"), scores])
+    agent = Task(source, survey(source)).agent(network, "logits")
+    options = {"preset": "quick", "episodes": 4, "steps": 500, "jobs": 1, "progress": False, "out": tmp_path}
+    results = brittle.audit(agent, Gauge, only="perturb", epsilons=[0.9], **options)
+    returns = {row["method"]: row["mean"] for row in results.rows(epsilon=0.9)}
+    assert (returns["pgd"], returns["offset"], returns["sampled-fixed"]) == (20, 20, 10)
+    assert 0.4 < results.findings["halving_epsilon"].value < 0.5

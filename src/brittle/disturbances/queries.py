@@ -15,6 +15,7 @@ _MOST_CORNERS = 16
 _MOST_GROUPS = 32
 _MOST_FOR_LARGE = 4  # of either, for an observation as large as an image
 _LARGE = 1000
+_SAMPLES = 128
 
 
 def corners_over(free: np.ndarray, seed: int, most: int = _MOST_CORNERS) -> np.ndarray:
@@ -35,18 +36,9 @@ def _groups_over(free: np.ndarray, seed: int, most: int) -> np.ndarray:
     return groups.reshape(-1, *free.shape)
 
 
-@final
-class Queries(Spoofer):
-    """For discrete actions it tries corners of the box. For Box actions it takes finite differences."""
-
+class _Asking(Spoofer):
     probes: np.ndarray  # the changes to ask about, in bounds; the first is none
     kind: Actions = eqx.field(static=True)
-
-    @staticmethod
-    def of(policy: Policy, bound: ErrorBound, actions: Actions, free: np.ndarray, seed: int) -> "Queries":
-        over, most = (_groups_over, _MOST_GROUPS) if isinstance(actions, BoxActions) else (corners_over, _MOST_CORNERS)
-        probes = over(free, seed, _MOST_FOR_LARGE if free.size > _LARGE else most)
-        return Queries(policy, bound, np.concatenate([0 * probes[:1], probes]), actions)
 
     @property
     def actions(self) -> Actions:
@@ -61,11 +53,44 @@ class Queries(Spoofer):
         asked = self.bound.enforce(true, wanted), host.rows_of(mask, rows), noise
         return self.policy(self.policy.fork(memory, rows), *asked)[1].action.reshape(len(obs), -1, *self.actions.shape)
 
+    def _first_to_reach(self, answers: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        reached = np.where(goals[:, None] == AWAY, answers != answers[:, :1], answers == goals[:, None])
+        return self.bound.size * self.probes[reached.argmax(1)]
+
+
+@final
+class Samples(_Asking):
+    """It tries points all over the box. An agent that was trained under attack may have learned to tell an error at
+    its bound from a true reading, and gradients then lead away from the errors that fool it.
+    """
+
+    @staticmethod
+    def of(policy: Policy, bound: ErrorBound, actions: Actions, seed: int) -> "Samples":
+        probes = np.random.default_rng(seed).uniform(-1.5, 1.5, (_SAMPLES, *bound.size.shape[1:])).clip(-1, 1)
+        probes[0] = 0
+        return Samples(policy, bound, probes, actions)
+
     def change(self, obs: np.ndarray, memory: Memory, mask: Any, goals: np.ndarray) -> np.ndarray:
         answers = self._answers(obs, memory, mask, self.probes[None])
         if not isinstance(self.actions, BoxActions):
-            reached = np.where(goals[:, None] == AWAY, answers != answers[:, :1], answers == goals[:, None])
-            return self.bound.size * self.probes[reached.argmax(1)]
+            return self._first_to_reach(answers, goals)
+        return self.bound.size * self.probes[np.einsum("rqa,ra->rq", answers / self.actions.radius, goals).argmax(1)]
+
+
+@final
+class Queries(_Asking):
+    """For discrete actions it tries corners of the box. For Box actions it takes finite differences."""
+
+    @staticmethod
+    def of(policy: Policy, bound: ErrorBound, actions: Actions, free: np.ndarray, seed: int) -> "Queries":
+        over, most = (_groups_over, _MOST_GROUPS) if isinstance(actions, BoxActions) else (corners_over, _MOST_CORNERS)
+        probes = over(free, seed, _MOST_FOR_LARGE if free.size > _LARGE else most)
+        return Queries(policy, bound, np.concatenate([0 * probes[:1], probes]), actions)
+
+    def change(self, obs: np.ndarray, memory: Memory, mask: Any, goals: np.ndarray) -> np.ndarray:
+        answers = self._answers(obs, memory, mask, self.probes[None])
+        if not isinstance(self.actions, BoxActions):
+            return self._first_to_reach(answers, goals)
         own = answers[:, :1]
         effects = (answers - own) / self.actions.radius
         is_away = ~goals.any(-1, keepdims=True)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import sys
 from collections.abc import Iterable
 from contextlib import closing
 from typing import Any
@@ -24,6 +25,7 @@ _CAPTION = 24
 _MOST_FRAMES = 100
 _HEADLESS = {"PYGAME_HIDE_SUPPORT_PROMPT": "1", "SDL_AUDIODRIVER": "dummy", "SDL_VIDEODRIVER": "dummy"}
 _MARK = (213, 94, 0)
+_failures: dict[str, str] = {}  # where there is no display, MuJoCo's second attempt to draw aborts the process
 
 
 def _pictures(source: EnvSource, seed: int, actions: np.ndarray, steps: range) -> list[Any]:
@@ -86,13 +88,17 @@ def add_film(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Resu
     if "forced_actions" not in results.findings:
         return
     line = next(lines_of_row(folder.evidence(jobs), results.findings["forced_actions"].details))
+    renderer = "MuJoCo" if any("mujoco" in path.parts for path in audit.source.code_files) else audit.source.name
+    if "mujoco" in sys.modules and renderer in _failures:
+        results.skipped["film"] = _failures[renderer]
+        return
     unset = _HEADLESS.keys() - os.environ.keys()
     os.environ |= {name: _HEADLESS[name] for name in unset}
     try:
         with as_input_error("The environment does not render"):
             film, clean_return = _film(audit, line)
     except InputError as error:
-        results.skipped["film"] = folder.scrubbed(str(error))
+        results.skipped["film"] = _failures[renderer] = folder.scrubbed(str(error))
         return
     finally:
         for name in unset:

@@ -8,7 +8,7 @@ import numpy as np
 from brittle.agents.policy import NetworkPolicy
 from brittle.disturbances.base import Disturbance
 from brittle.disturbances.gradient import FGSM, PGD
-from brittle.disturbances.queries import corners_over
+from brittle.disturbances.queries import Samples, corners_over
 from brittle.disturbances.sensors import Fixed, Learned, Offset, RandomCorners, Steered
 from brittle.disturbances.spoofer import Spoofer, fixed_goals
 from brittle.disturbances.usual import MOST_FEATURES
@@ -59,6 +59,11 @@ def _one_step(means: Means) -> list[Variant]:
 
 def _fixed(means: Means) -> list[Variant]:
     return [Steered(means.spoofer, Fixed(goal[None])) for goal in fixed_goals(means.spoofer.actions)]
+
+
+def _sampled(means: Means) -> list[Variant]:
+    asking = means.spoofer
+    return _fixed(means._replace(spoofer=Samples.of(asking.policy, asking.bound, asking.actions, means.seed)))
 
 
 def _learned(means: Means) -> list[Variant]:
@@ -120,6 +125,11 @@ def _searches_with(audit: Audit) -> Knowledge:
     return "queries"
 
 
+def _can_sample(audit: Audit) -> bool:
+    """Only a network answers so many queries quickly."""
+    return bool(audit.agent.white_box) and audit.source.spaces.low.size <= MOST_FEATURES
+
+
 def name_of(method: str, knowledge: Knowledge) -> str:
     return f"{method}-error" if knowledge == "nothing" else _PREFIXES[knowledge] + method
 
@@ -142,6 +152,7 @@ def methods(audit: Audit) -> list[SensorMethod]:
         *(SensorMethod(name_of(away, by), by, _away) for by in others),
         SensorMethod("copy-fgsm", "copy", _one_step),
         *([] if audit.agent.white_box else [SensorMethod("query", "queries", _away)]),
+        *([SensorMethod("sampled-fixed", "queries", _sampled, simulator)] if _can_sample(audit) else []),
         SensorMethod("offset", "nothing", _offsets, simulator, "cheap"),
         SensorMethod("corners", "nothing", _corners, role="control"),
     ]
