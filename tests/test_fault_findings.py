@@ -336,3 +336,10 @@ def test_compare_allows_for_the_number_of_comparisons():
 
     assert sum(bool(verdicts(0)) for _ in range(200)) <= 16  # a twentieth, and two deviations
     assert all(verdicts(-25) >= {"before"} for _ in range(10))
+
+    def gains(shift, **planned):
+        pairs = [(run(), run(shift)) for _ in range(100)]
+        return sum(standings(*pair, 50, paired=False, **planned)["sticky"]["sturdier"] == "after" for pair in pairs)
+
+    assert gains(0, planned=["sticky"]) <= 7
+    assert gains(11, planned=["sticky"]) > gains(11) + 5

@@ -21,6 +21,8 @@ from brittle.learn.hardening import RECIPES, Course, can_keep_weights, harden
 from brittle.learn.task import Task
 from brittle.networks import new_network
 from brittle.runs.context import Context
+from brittle.runs.folder import run_folder
+from brittle.runs.jobs import Outcome
 from brittle.scoring.rollout import play
 from brittle.studies.fault_cases import Case
 from brittle.studies.harden_findings import CleanCheck
@@ -73,6 +75,16 @@ def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path
     results = brittle.harden(set_dials, Dials, out=tmp_path, **SMALL | {"steps": 1, "tolerated_loss": 0.001})
     assert not results.passed and "clean return" in results.findings["hardened"].sentence
     assert not list(tmp_path.glob("agent.*")) and not (tmp_path / "after").exists()
+
+
+def test_a_later_candidates_audit_replaces_an_earlier_ones_but_no_file_of_the_user(tmp_path):
+    with run_folder(tmp_path, "", {"agent": "earlier"}) as folder:
+        folder.store("attack", Outcome(files={"networks/adversary": b"old"}))
+    (tmp_path / "networks" / "notes.txt").write_text("mine")
+    with run_folder(tmp_path, "", {"agent": "later"}, supersedes=True) as folder:
+        assert folder.finished() == []
+    assert [path.name for path in (tmp_path / "networks").iterdir()] == ["notes.txt"]
+    assert json.loads((tmp_path / "settings.json").read_bytes())["run"]["agent"] == "later"
 
 
 def test_a_loss_counts_with_its_standard_error():

@@ -101,6 +101,7 @@ def run_audit(
     demos: Demonstrations | None = None,
     rules: tuple[Rule, ...] = (),
     keeps_agent: bool = False,
+    supersedes: bool = False,
 ) -> Results:
     agent = subject.agent
     study = Audit(replace(subject.task, needs_memory=agent.policy.has_memory), agent, settings, demos, rules=rules)
@@ -113,7 +114,8 @@ def run_audit(
         "demos_sha256": demos and demos.sha256(),
     }
     code = None if subject.is_hashed_whole else UserCode(subject.files, partial(resuming.contradiction, study))
-    with run_folder(out, f"{Path(agent.origin.name).stem}-{settings.preset}", identity, code) as folder:
+    label = f"{Path(agent.origin.name).stem}-{settings.preset}"
+    with run_folder(out, label, identity, code, supersedes=supersedes) as folder:
         if keeps_agent:
             write_atomically(folder.path / "networks" / _ON_THE_SPOT, native.to_bytes(agent))
         outcomes, failures = run_jobs(title, work, folder, subject.execution(execution))

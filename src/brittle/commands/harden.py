@@ -1,6 +1,5 @@
 """`brittle harden`: audit, train, choose, check, and audit afresh."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -31,6 +30,7 @@ from brittle.settings.harden import HardenOptions, HardenSettings
 from brittle.studies import harden_findings, sensor_units, suite
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import BASELINE, Baseline
+from brittle.studies.crop import VALUES_FILE
 from brittle.studies.harden import CHECK_JOB, Hardening, Trainee, candidate_file, strength
 from brittle.studies.harden_findings import VERDICT, CleanCheck, refusal
 
@@ -67,19 +67,14 @@ class _Work:
     def _audit(
         self, name: str, title: str, agent: Agent, settings: AuditSettings, rules: tuple[Rule, ...] = ()
     ) -> Results:
+        # A learner that resumes outside a twin ends with other weights, so an earlier candidate's audit may lie there.
+        subject = replace(self.subject, agent=agent)
         out = self.folder.path / name
-        if name != "before" and (out / "settings.json").exists() and not self._holds(out, agent):
-            shutil.rmtree(out)
-        results = run_audit(replace(self.subject, agent=agent), settings, out, self.execution, title=title, rules=rules)
+        results = run_audit(subject, settings, out, self.execution, title=title, rules=rules, supersedes=True)
         self.failures |= {f"{name}/{job}": reason for job, reason in results.failures.items()}
         if results.failures:
             raise _Stopped("A job of an audit failed. The same command resumes.")
         return results
-
-    @staticmethod
-    def _holds(out: Path, agent: Agent) -> bool:
-        """A learner that resumes outside a twin ends with other weights than it would have had."""
-        return agent.origin.sha256 in (out / "settings.json").read_text(encoding="utf-8")
 
     def _candidate(self, name: str) -> Agent:
         """From its file, as anyone else would get it."""
@@ -125,9 +120,7 @@ class _Work:
             raise _Stopped(plan.findings["crop_omega"].sentence)
         task = self.subject.task
         agent = self.subject.agent
-        values = defended_file.read_values(
-            (self.folder.path / "before" / "networks" / "crop-values.safetensors").read_bytes(), agent
-        )
+        values = defended_file.read_values((self.folder.path / "before" / VALUES_FILE).read_bytes(), agent)
         if not can_export(agent):
             seed = plan.original.seed("harden")
             agent = copy_by_cloning(task, watch(task.source, agent.policy, _WATCHED_FOR_A_COPY, seed), seed)
@@ -213,7 +206,7 @@ def harden(options: HardenOptions, execution: Execution) -> Results:
             candidate = None
             work.findings |= refusal(str(reason))
         if "after" not in work.audits and not work.failures:
-            shutil.rmtree(folder.path / "after", ignore_errors=True)  # of an earlier command's candidate
+            RunFolder(folder.path / "after", {}).clear()  # of an earlier command's candidate
         verdict = work.findings[VERDICT]
         if candidate and verdict.value:
             write_atomically(folder.path / "agent.onnx", to_onnx(candidate).SerializeToString())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from brittle.envs.atari import action_meanings
 from brittle.envs.layout import leaves
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError
@@ -84,7 +85,7 @@ def action_names(source: EnvSource) -> list[str]:
     names = _names_in(source, "action_names")
     if source.is_atari:
         with closing(source.make()) as game:
-            names = game.get_wrapper_attr("get_action_meanings")()
+            names = action_meanings(game)
     if len(names) == spaces.actions.size:
         return names
     first = 0 if spaces.is_continuous else spaces.action_start

@@ -3,7 +3,7 @@
 A drill's size follows a level, which rises while the agent copes and falls when it does not.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, final
 
@@ -42,6 +42,10 @@ _PARTLY_USED = 0.2  # the chance that a feature's error stays short of its bound
 _BURST_GAP = 20  # steps between bursts of forced actions, for each action of one
 _GRADES = 32  # sizes of a fault that is no delay
 _SWITCHING = (0.0, 0.02, 0.1, 0.3)  # chances a step that a push takes a new direction
+
+
+def _faults_among(levels: Collection[str]) -> list[str]:
+    return [name for name in _FAULTS if name in levels]
 
 
 class Range(NamedTuple):
@@ -133,7 +137,7 @@ class Drills(Wrapper):
         **others: Any,
     ) -> "Drills":
         """`ranges` names the levels, and `unit` is each feature's raw error at a size of 1."""
-        names = [name for name in _FAULTS if name in ranges]
+        names = _faults_among(ranges)
         counts = [int(np.ceil(ranges[name].most)) if name in DELAYS else _GRADES for name in names]
         tops = [count if name in DELAYS else ranges[name].most for name, count in zip(names, counts, strict=True)]
         frame = source.stacking.newest(unit)
@@ -172,9 +176,8 @@ class Drills(Wrapper):
 
     @property
     def critic_size(self) -> int:
-        width = self.critic_inputs.n_states or self.critic_inputs.offset.size
         memory = self.pupil.size if self.pupil.history else 0
-        return width + memory + len(self.names) + self.pupil.actions.size + self.unit.size.size + 3
+        return self.critic_inputs.width + memory + len(self.names) + self.pupil.actions.size + self.unit.size.size + 3
 
     def bound(self, situation: Situation) -> ErrorBound:
         return replace(self.unit, size=situation.error_size * self.unit.size)
@@ -208,7 +211,7 @@ class Drills(Wrapper):
         offset = host.where_rows(self.is_one_of(drill, "offset"), jnp.where(dice.offset < 0.5, -1.0, 1.0), 0)
         offset = host.where_rows(self.is_one_of(drill, "bias"), bias, offset)
         faults = []
-        for fault, name, grades in zip(self.faults, self._fault_names, self.grades, strict=True):
+        for fault, name, grades in zip(self.faults, _faults_among(self.levels), self.grades, strict=True):
             most = self.ranges[self.levels.index(name), 1]
             grade = jnp.round(jnp.minimum(size, most) * grades) * self.is_one_of(drill, name)
             faults.append(fault.init(obs, grade.astype(jnp.int32)))
@@ -222,10 +225,6 @@ class Drills(Wrapper):
         return _Episode(
             drill, size, reach, offset, 2 * dice.goal - 1, switching, none, none, none, tuple(faults), *memories
         )
-
-    @property
-    def _fault_names(self) -> list[str]:
-        return [name for name in _FAULTS if name in self.levels]
 
     def _noise_of_faults(self, dice: _Dice) -> list[Array]:
         ends = np.cumsum([fault.disturbance.draws for fault in self.faults], dtype=int)

@@ -53,13 +53,9 @@ class View:
     history: History | None = None
 
     @property
-    def _width(self) -> int:
-        return self.inputs.n_states or self.inputs.offset.shape[-1]
-
-    @property
     def _front(self) -> Network:
         assert self.history is not None
-        shape = self.history.shape((*self.inputs.offset.shape[:-1], self._width))
+        shape = self.history.shape((*self.inputs.offset.shape[:-1], self.inputs.width))
         return Network(self.inputs, (Node(self.history, (0, MEMORY)),), shape, remembered=1)
 
     def example(self, obs: np.ndarray) -> np.ndarray:
@@ -90,9 +86,11 @@ class View:
         scale = np.ones(shape)
         scale[-1] = _USUAL_STEPS if self.history.long else 1
         if seen is not None and not self.inputs.n_states:
-            changes = seen.observations[:, self._width : 2 * self._width]
+            changes = seen.observations[:, self.inputs.width : 2 * self.inputs.width]
             spread = np.where(changes.any(0), np.maximum(np.sqrt(np.mean(changes**2, 0)), _SMALLEST_CHANGE), 1)
-            scale[self._width : (1 + self.history.depth) * self._width] = np.tile(spread, self.history.depth)
+            scale[self.inputs.width : (1 + self.history.depth) * self.inputs.width] = np.tile(
+                spread, self.history.depth
+            )
         return make_inputs(shape, scale=scale)
 
     def whole(self, learned: Network) -> Network:

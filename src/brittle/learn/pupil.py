@@ -31,7 +31,7 @@ class Pupil(Module):
 
     @property
     def _history_size(self) -> int:
-        width = self.inputs.n_states or self.inputs.offset.size
+        width = self.inputs.width
         return width if self.history is None else self.history.shape((width,))[0]
 
     @property

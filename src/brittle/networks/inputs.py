@@ -20,6 +20,11 @@ class Inputs(Module):
     image: bool = eqx.field(static=True, default=False)
     n_states: int = eqx.field(static=True, default=0)  # above 0: `x - offset` is made one-hot instead
 
+    @property
+    def width(self) -> int:
+        """Of the last axis of its result."""
+        return self.n_states or self.offset.shape[-1]
+
     def __call__(self, obs: Array) -> Array:
         if self.n_states:
             return jax.nn.one_hot((obs.reshape(len(obs)) - self.offset).astype(jnp.int32), self.n_states)

@@ -136,13 +136,16 @@ def _remove_partials(path: Path) -> None:
                 file.unlink()
 
 
-def _take_over(folder: RunFolder, code: UserCode | None, *, replaces: bool) -> bool:
+def _take_over(folder: RunFolder, code: UserCode | None, *, replaces: bool, supersedes: bool) -> bool:
     """Whether the run that the folder holds goes on. If not, it has been cleared."""
     path = folder.path
     with as_input_error(f"{path / 'settings.json'} is not from a brittle run; choose another --out"):
         stored = json.loads((path / "settings.json").read_bytes())
         check_format(path, stored["format"], FORMAT)
         other = difference(stored["run"], folder.identity)
+    if other and supersedes:
+        folder.clear()
+        return False
     if other:
         raise OtherRunError(f"{path} holds a run {other}. Choose another --out.")
     _remove_partials(path)
@@ -168,11 +171,13 @@ def open_run(
     code: UserCode | None = None,
     *,
     replaces: bool = True,
+    supersedes: bool = False,
     outputs: Sequence[str] = (),
 ) -> Iterator[RunFolder]:
     """Start a run in a folder, or go on with the one that has the same identity. One process holds it at a time.
 
     Nobody can see all that a user's `code` reads, so a finished run of it is never reused.
+    A run that `supersedes` clears one of another identity, where it would otherwise be refused.
     """
     folder = RunFolder(path, identity, outputs)
     settings = path / "settings.json"
@@ -188,7 +193,7 @@ def open_run(
         except filelock.Timeout:
             raise InputError(f"Another command is writing to {path}. Wait for it, or choose another --out.") from None
     try:
-        if not settings.exists() or not _take_over(folder, code, replaces=replaces):
+        if not settings.exists() or not _take_over(folder, code, replaces=replaces, supersedes=supersedes):
             files = digests(code.files if code else ())
             write_atomically(settings, json.dumps({"format": FORMAT, "run": folder.identity, "files": files}, indent=1))
         yield folder
@@ -203,6 +208,8 @@ def run_folder(
     identity: dict[str, Any],
     code: UserCode | None = None,
     outputs: Sequence[str] = (),
+    *,
+    supersedes: bool = False,
 ) -> Iterator[RunFolder]:
     """`out`, or else a folder named after the settings, with a new number where the last one cannot be reused."""
     name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label)[:60].strip('-.')}-{short_digest(stored_form(identity))}"
@@ -212,7 +219,8 @@ def run_folder(
     with ExitStack() as stack:
         try:
             path = Path(out).expanduser() if out else runs / (name if last == 1 else f"{name}-{last}")
-            folder = stack.enter_context(open_run(path, identity, code, replaces=bool(out), outputs=outputs))
+            opening = open_run(path, identity, code, replaces=bool(out), supersedes=supersedes, outputs=outputs)
+            folder = stack.enter_context(opening)
         except OtherRunError:
             if out:
                 raise

@@ -26,7 +26,7 @@ from brittle.studies.copies import as_good_as_the_agent
 from brittle.studies.study import Study
 
 _RANGE_JOB = "crop-range"
-_VALUES_FILE = "networks/crop-values.safetensors"
+VALUES_FILE = "networks/crop-values.safetensors"
 _DQFD_SHARE = 5  # each Ω's DQfD copies train for this many times fewer steps than the clone study's
 _HOPELESS = 2  # times the tolerated loss, after which no more episodes are played
 _WIDEST = 2**10  # times the typical gap between values
@@ -94,7 +94,7 @@ def _choose_range(audit: Audit, context: Context, needed: Needed) -> Outcome:
         bracket = smallest_size(is_too_costly, {}, gap, stride=3, ratio=ratio, most=rounded(_WIDEST * gap))
         omegas = _around(bracket, _count(audit) - 1)
         limit = math.nextafter(bracket.too_small, math.inf)
-    outcome = Outcome(files={_VALUES_FILE: defended_file.values_bytes(agent, audit.task.agent(values, "values"))})
+    outcome = Outcome(files={VALUES_FILE: defended_file.values_bytes(agent, audit.task.agent(values, "values"))})
     outcome.note(Range(omegas=[0.0, *omegas], tolerated=[0.0, *(omega for omega in omegas if omega < limit)]))
     return outcome
 
@@ -169,7 +169,7 @@ class Crop(Study):
             )
             advice = f"The defended agent is {_agent_file(omega)}."
             if not defended_file.can_refer_to(self.audit.agent):
-                advice = f"Defend it with brittle.crop(agent, values='{_VALUES_FILE}', omega={omega:g})."
+                advice = f"Defend it with brittle.crop(agent, values='{VALUES_FILE}', omega={omega:g})."
         finding = Finding(
             sentence=sentence,
             value=omega,

@@ -124,15 +124,12 @@ def of_the_check(check: CleanCheck, outcome: Outcome) -> dict[str, Finding]:
 
 def of_the_audits(before: Run, after: Run, against: Sequence[str], aim: float | None) -> dict[str, Finding]:
     """The verdict is for the new agent if it gained against one of the threats, and lost against none."""
-    compared = standings(before, after, before.line, paired=False)
-    moves = {name: {"after": 1, "unclear": 0}.get(one["sturdier"], -1) for name, one in compared.items()}
     headlines = {"sensors": ["halving_epsilon"], "actions": ["forced_actions"], "copying": ["steps_to_copy"]}
     targeted = {threat: headlines.get(threat, _FAULTS) for threat in against}
-    found = {
-        name: _headline(name, standing, any(name in names for names in targeted.values()))
-        for name, standing in compared.items()
-        if name in _TITLES
-    }
+    planned = {name for names in targeted.values() for name in names}
+    compared = standings(before, after, before.line, paired=False, planned=planned)
+    moves = {name: {"after": 1, "unclear": 0}.get(one["sturdier"], -1) for name, one in compared.items()}
+    found = {name: _headline(name, standing, name in planned) for name, standing in compared.items() if name in _TITLES}
     changes = {threat: sum(moves.get(name, 0) for name in names) for threat, names in targeted.items()}
     if "faults" in changes and moves["halving_delay"] < 0:
         changes["faults"] = -1

@@ -4,7 +4,7 @@ One is, if it survives a size at which the other fails, and at some size its ret
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypedDict
 
@@ -218,8 +218,10 @@ def _standing(before: Run, after: Run, name: str, line: float, alpha: float, *, 
     return standing
 
 
-def standings(before: Run, after: Run, line: float, *, paired: bool) -> dict[str, Standing]:
-    """For each headline that both audits took up."""
+def standings(
+    before: Run, after: Run, line: float, *, paired: bool, planned: Collection[str] = ()
+) -> dict[str, Standing]:
+    """For each headline that both audits took up. Those `planned` before either was made are a family of their own."""
     shared = [name for name in _HEADLINES if _standing(before, after, name, line, FALSE_ALARMS, paired=paired)]
     alpha = FALSE_ALARMS / (len(shared) + 1)
     old = before.clean()
@@ -230,6 +232,7 @@ def standings(before: Run, after: Run, line: float, *, paired: bool) -> dict[str
     clean = Standing(sturdier=winner, before=figure(means[0]), after=figure(means[1]), sizes=means, note="")
     found = {"clean_return": clean}
     for name in shared:
-        if standing := _standing(before, after, name, line, alpha, paired=paired):
+        own = FALSE_ALARMS / len(set(planned) & set(shared)) if name in planned else alpha
+        if standing := _standing(before, after, name, line, own, paired=paired):
             found[name] = standing
     return found

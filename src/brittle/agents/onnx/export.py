@@ -130,7 +130,7 @@ def _applied(graph: _Graph, operation: Operation, operands: list[Any], network: 
         case Choice():
             return graph.real(graph.is_at(graph.best(*operands), network.n_outputs))
     assert isinstance(operation, History)
-    return _history(graph, operation, *operands, width=network.inputs.n_states or network.inputs.offset.size)
+    return _history(graph, operation, *operands, width=network.inputs.width)
 
 
 def _outputs(graph: _Graph, network: Network, obs: str, mask: str | None, memory: str) -> str:
