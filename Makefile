@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := atari,box2d,minari,mujoco,onnx,ray,tensorboard,video
+EXTRAS := atari,box2d,keras,minari,mujoco,onnx,ray,tables,tensorboard,video
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: demo test lowest lint docs pages bench fixtures pin

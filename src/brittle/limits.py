@@ -19,6 +19,8 @@ def check_archive(name: object, archive: zipfile.ZipFile, limit: int) -> None:
 
 
 def check_file(path: Path, limit: int) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file in it.")
     if not path.is_file():
         raise InputError(f"No such file: {path}")
     size = path.stat().st_size

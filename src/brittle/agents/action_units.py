@@ -12,9 +12,9 @@ def needs_scaling(name: str, actions: BoxActions, action_units: str | None, *, e
     has_unit_bounds = set(actions.lows) == {-1} and set(actions.highs) == {1}
     if action_units is None and ends_in_tanh and not has_unit_bounds:
         raise InputError(
-            f"{name} ends in tanh, so its actions run from -1 to 1, but the environment takes {actions}. Pass "
-            "--action-units unit to scale them to those bounds, as Stable-Baselines3's SAC and TD3 do, or "
-            "--action-units env to play them as they are."
+            f"The actions of {name} seem to run from -1 to 1, as after a tanh, but the environment takes "
+            f"{actions}. Pass --action-units unit to scale them to those bounds, as Stable-Baselines3's SAC and TD3 "
+            "do, or --action-units env to play them as they are."
         )
     return action_units == "unit"
 

@@ -1,61 +1,36 @@
 """From whatever the user names to an agent, and the environment as that agent sees it."""
 
+import functools
 import hashlib
 import io
 import zipfile
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors.numpy
 
 from brittle import usercode
 from brittle.agents import defended_file, fitting, native, zoo
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.calling import agent_from_code
 from brittle.agents.crop import CropAgent
+from brittle.agents.formats import read_weights
 from brittle.agents.function import FunctionAgent
 from brittle.agents.own_statistics import own_statistics
+from brittle.agents.request import LoadOptions, Request
 from brittle.agents.sb3 import SavedModel
-from brittle.agents.state_dict import Checkpoint
 from brittle.agents.statistics import REMEDY, Statistics
-from brittle.agents.statistics_files import read_statistics, statistics_beside
-from brittle.agents.unpickle import read_torch
+from brittle.agents.statistics_files import statistics_beside
 from brittle.agents.vecnormalize import statistics_of
 from brittle.envs.layout import layout_of
 from brittle.envs.source import EnvSource
-from brittle.envs.survey import Probes, survey
+from brittle.envs.survey import probes_of
 from brittle.errors import InputError, as_input_error
 from brittle.limits import MAX_AGENT_BYTES, check_file
 from brittle.provenance import files_read
-
-
-@dataclass(frozen=True)
-class LoadOptions:
-    vecnormalize: str | Path | None = None
-    no_vecnormalize: bool = False
-    activation: str | None = None
-    output: str | None = None
-    action_units: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.vecnormalize and self.no_vecnormalize:
-            raise InputError("Give either --vecnormalize or --no-vecnormalize.")
-
-    @property
-    def names_statistics(self) -> bool:
-        return bool(self.vecnormalize or self.no_vecnormalize)
-
-    @property
-    def given(self) -> dict[str, Any]:
-        """Those that are set, as they can be stored."""
-        named = {"vecnormalize": str(Path(self.vecnormalize).resolve())} if self.vecnormalize else {}
-        return {name: value for name, value in asdict(self).items() if value} | named
-
-    def named_statistics(self) -> Statistics | None:
-        return read_statistics(Path(self.vecnormalize)) if self.vecnormalize else None
 
 
 def _locate(given: str | Path) -> Path:
@@ -73,10 +48,14 @@ def _read_zip(path: Path, model: SavedModel, run: zoo.ZooRun | None, options: Lo
     return model.agent(statistics, settled=settled)
 
 
-def _foreign_statistics(path: Path, run: zoo.ZooRun | None, options: LoadOptions) -> Statistics | None:
-    """For formats that cannot tell which statistics are their own."""
+def _foreign_statistics(
+    path: Path, run: zoo.ZooRun | None, options: LoadOptions, stored: Callable[[], Statistics | None]
+) -> Statistics | None:
+    """For formats that cannot tell which of the files beside them are their own."""
     if options.names_statistics:
         return options.named_statistics()
+    if statistics := stored():
+        return statistics
     if found := statistics_beside(path, run and run.folder):
         raise InputError(f"{found[0]} lies beside {path.name}, and may hold its statistics. {REMEDY}")
     if run and run.normalised:
@@ -84,29 +63,13 @@ def _foreign_statistics(path: Path, run: zoo.ZooRun | None, options: LoadOptions
     return None
 
 
-def _read_checkpoint(
-    path: Path, checkpoint: Checkpoint, run: zoo.ZooRun | None, source: EnvSource | None, options: LoadOptions
-) -> Agent:
-    stored = None if options.names_statistics else checkpoint.extras.statistics()
-    statistics = stored or _foreign_statistics(path, run, options)
-    return checkpoint.agent(
-        options.activation, statistics, actions=source and source.spaces.actions, action_units=options.action_units
-    )
-
-
-def _black_box(
-    function: Any, name: str, source: EnvSource, probes: Probes, statistics: Statistics | None, *, rescaled: bool
-) -> Agent:
+def _black_box(function: Any, request: Request) -> Agent:
+    source = request.needed_source()
+    statistics = request.options.named_statistics()
     statistics = statistics and statistics.arranged(layout_of(source.spaces.native))
-    agent = agent_from_code(function, name, source, probes, statistics, rescaled=rescaled)
+    rescaled = request.options.action_units == "unit"
+    agent = agent_from_code(function, request.name, source, probes_of(source), statistics, rescaled=rescaled)
     return replace(agent, origin=agent.origin.noting(statistics.note)) if statistics else agent
-
-
-def _need_env(source: EnvSource | None, name: str) -> tuple[EnvSource, Probes]:
-    if source is None:
-        raise InputError(f"{name} does not say what it observes. Name its environment with --env.")
-    states = survey(source).states
-    return source, states[:: len(states) // (64 if source.spaces.kind == "image" else 1000)]
 
 
 def _read_foreign(
@@ -116,18 +79,8 @@ def _read_foreign(
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if "data" in archive.namelist():
                 return _read_zip(path, SavedModel(archive), run, options)
-    if data[8:9] == b"{":
-        checkpoint = Checkpoint(safetensors.numpy.load(data), path.name, ordered=False)
-        return _read_checkpoint(path, checkpoint, run, source, options)
-    if data.startswith((b"PK", b"\x80")):
-        return _read_checkpoint(path, Checkpoint(read_torch(data), path.name, ordered=True), run, source, options)
-    if path.suffix.lower() == ".onnx" or data.startswith(b"\x08"):
-        from brittle.agents.onnx.reader import read_onnx  # onnx is slow to import
-
-        source, probes = _need_env(source, path.name)
-        statistics = _foreign_statistics(path, run, options)
-        return read_onnx(path, source, probes, statistics, output=options.output, action_units=options.action_units)
-    raise InputError(f"{path} is corrupt, or no agent: not a Stable-Baselines3 zip, safetensors, a state dict or ONNX.")
+    chosen = functools.partial(_foreign_statistics, path, run, options)
+    return read_weights(path, data, Request(path.name, source, options), chosen)
 
 
 def _read_file(path: Path, source: EnvSource | None, options: LoadOptions) -> Agent:
@@ -186,11 +139,7 @@ def _read(given: Any, source: EnvSource | None, options: LoadOptions) -> Agent:
     if isinstance(given, str) and usercode.is_reference(given) and not Path(given).exists():
         given = usercode.Reference(given)
     if not isinstance(given, str | Path):
-        name = usercode.name_of(given)
-        source, probes = _need_env(source, name)
-        return _black_box(
-            given, name, source, probes, options.named_statistics(), rescaled=options.action_units == "unit"
-        )
+        return _black_box(given, Request(usercode.name_of(given), source, options))
     path = _locate(given)
     with as_input_error(f"{path} is corrupt, or no agent that brittle can read"):
         check_file(path, MAX_AGENT_BYTES)

@@ -14,9 +14,9 @@ import numpy as np
 from brittle.agents.base import NetworkAgent
 from brittle.agents.origin import Origin
 from brittle.agents.own_statistics import Trace
+from brittle.agents.request import WAY_OUT
 from brittle.agents.sb3_policies import SavedPolicy, family_of
 from brittle.agents.sb3_weights import Weights, cannot_rebuild, flattening_channels_last, wired
-from brittle.agents.state_dict import WAY_OUT
 from brittle.agents.statistics import Statistics
 from brittle.agents.unpickle import read_pickle, read_torch
 from brittle.agents.vecnormalize import space_of

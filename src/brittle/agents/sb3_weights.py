@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from brittle.agents.state_dict import WAY_OUT, dense_layer, without_compile_prefixes
+from brittle.agents.request import WAY_OUT
 from brittle.errors import InputError
 from brittle.networks import MEMORY, Activation, Convolution, Dense, Inputs, Network, Node, Operation
 from brittle.networks.operations import Concatenate, LSTMCell, Slice, on_device
@@ -33,6 +33,11 @@ def cannot_rebuild(what: str) -> InputError:
     return InputError(f"This agent has {what}, which brittle cannot rebuild exactly. {WAY_OUT}")
 
 
+def dense_layer(weight: np.ndarray, bias: np.ndarray, activation: str) -> list[Operation]:
+    """From PyTorch's weights, which have the axes (out, in)."""
+    return [Dense(on_device(weight.T), on_device(bias)), Activation(activation)]
+
+
 def dense_layers(layers: Sequence[Layer], activation: str) -> list[Operation]:
     return [operation for layer in layers for operation in dense_layer(*layer, activation)]
 
@@ -41,7 +46,7 @@ class Weights:
     """Each is taken once, so that any that the reader did not understand is left over."""
 
     def __init__(self, state: dict[str, np.ndarray]) -> None:
-        named = without_compile_prefixes(state)
+        named = {name.replace("_orig_mod.", ""): weight for name, weight in state.items()}  # of `torch.compile`
         self._unread = {name: weight for name, weight in named.items() if not name.startswith(_NOT_USED_TO_ACT)}
 
     def has(self, prefix: str) -> bool:

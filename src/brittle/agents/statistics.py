@@ -16,7 +16,7 @@ class Statistics:
     mean: np.ndarray
     deviation: np.ndarray
     clip: np.ndarray
-    source: str  # where they were read, for people
+    source: str  # where they were read, for people; empty for those of --pixels unit
     layout: Layout = ()
 
     def __post_init__(self) -> None:
@@ -25,6 +25,8 @@ class Statistics:
 
     @property
     def note(self) -> str:
+        if not self.source:
+            return "Pixels are divided by 255."
         bounds = self.clip[np.isfinite(self.clip)]
         clipping = f"clipped to ±{bounds.max():g}" if bounds.size else "not clipped"
         return f"Observations are normalised with the statistics in {self.source}, and {clipping}."

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from brittle.agents.checkpoint import Extras, entries_of
+from brittle.agents.extras import Extras, entries_of
 from brittle.agents.statistics import Statistics
-from brittle.agents.unpickle import read_pickle, read_torch
+from brittle.agents.unpickle import read_torch
 from brittle.agents.vecnormalize import statistics_of
 from brittle.errors import InputError, as_input_error
 from brittle.limits import MAX_AGENT_BYTES, check_file
@@ -67,7 +67,7 @@ def read_content(path: Path) -> Any:
         if path.suffix == ".npz":
             with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
                 return dict(arrays)
-        return read_torch(data) if data.startswith(b"PK") else read_pickle(data)
+        return read_torch(data)
 
 
 def is_vecnormalize(content: Any) -> bool:

@@ -142,6 +142,7 @@ def agent_in(directory: Path) -> Path:
     zips = agents_in(directory)
     final = [path for path in zips if run and path.stem == run.folder.name] or zips
     if len(final) != 1:
-        held = f"several agents ({', '.join(path.name for path in zips[:4])})" if zips else "no agent zip"
+        names = ", ".join(sorted(path.name for path in zips or directory.iterdir())[:6]) or "nothing"
+        held = f"several agents ({names})" if zips else f"{names}, and no zip of Stable-Baselines3"
         raise InputError(f"The folder {directory} holds {held}. Name the agent's file.")
     return final[0]

@@ -10,7 +10,8 @@ from brittle.agents.base import Agent
 from brittle.agents.crop import defend
 from brittle.agents.defended_file import read_values
 from brittle.agents.env_changes import missing_changes, waived, with_its_time_feature
-from brittle.agents.load import LoadOptions, fit, read_agent, with_sampling
+from brittle.agents.load import fit, read_agent, with_sampling
+from brittle.agents.request import LoadOptions
 from brittle.envs.actions import DiscreteActions
 from brittle.envs.source import EnvLike, EnvSource, open_env
 from brittle.errors import InputError, as_input_error

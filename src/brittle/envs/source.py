@@ -1,6 +1,7 @@
 """The user's description of an environment, from which any process can build it."""
 
 import functools
+import math
 import sys
 import uuid
 import warnings
@@ -53,6 +54,7 @@ class EnvSource:
     wrappers: tuple[Any, ...] = ()
     frame_stack: int = 1
     max_steps: int | None = None
+    stack_axis: int | None = None  # where an agent's frames show it; by default Stable-Baselines3's
     frame_size: int | None = None  # set for Atari games whose frames brittle prepares
     atari: AtariSettings | None = None  # with `frame_size`: they are prepared as in Stable-Baselines3
     heeds_masks: bool | None = None  # by default those of a method, while those in `info` are only hints
@@ -132,7 +134,7 @@ class EnvSource:
                 atari.check_whole_games(layer)
             if self.frame_stack > 1 and len(shape := env.observation_space.shape or ()) == 2:
                 env = gym.wrappers.ReshapeObservation(env, (1, *shape))  # grey frames are stacked, not joined
-        return FrameStack(env, self.frame_stack) if self.frame_stack > 1 else env
+        return FrameStack(env, self.frame_stack, self.stack_axis) if self.frame_stack > 1 else env
 
     def _make_bare(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
         target = self.target
@@ -202,11 +204,19 @@ class EnvSource:
         if len(shape) != 3 or self.spaces.kind != "image":
             return self
         height, width, channels = channels_last_shape(shape)
-        own = channels_last_shape(self.spaces.shape)
         if height == width and self.shows_raw_screen:
             settings = settings and replace(settings, screen_size=height)
             return replace(self, frame_size=height, frame_stack=channels, atari=settings)
-        return replace(self, frame_stack=channels // own[-1]) if channels > own[-1] and self.frame_stack == 1 else self
+        own = self.spaces.shape
+        frame = self.stacking.frame_shape(own) if self.frame_stack > 1 else own
+        count = math.prod(shape) // math.prod(frame)
+        if shape == own or count < 2 or self.frame_stack not in (1, count):
+            return self
+        if shape in ((*frame[:-1], count * frame[-1]), (count * frame[0], *frame[1:])):
+            return replace(self, frame_stack=count, stack_axis=-1 if shape[0] == frame[0] else 0)
+        if (height, width) != channels_last_shape(frame)[:2]:
+            return self
+        return replace(self, frame_stack=count, stack_axis=0 if len(frame) == 2 or channels_first(frame) else -1)
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -45,15 +45,21 @@ class Stacking:
         return self.axis if self.axis < 0 else self.axis + 1
 
 
-class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
-    """The last `count` observations, oldest first, joined along the channels. Zeros stand before an episode."""
+def _usual_axis(space: gym.spaces.Box) -> int:
+    """Stable-Baselines3 looks for channels only in pixels from 0 to 255."""
+    holds_pixels = space.dtype == np.uint8 and not space.low.any() and (space.high == 255).all()
+    return 0 if holds_pixels and channels_first(space.shape) else -1
 
-    def __init__(self, env: gym.Env[Any, Any], count: int) -> None:
+
+class FrameStack(gym.ObservationWrapper[Any, Any, Any]):
+    """The last `count` observations, oldest first, joined along one axis. Zeros stand before an episode."""
+
+    def __init__(self, env: gym.Env[Any, Any], count: int, axis: int | None = None) -> None:
         super().__init__(env)
         space = env.observation_space
         if not isinstance(space, gym.spaces.Box):
             raise InputError(f"A frame stack needs Box observations, not {space}. Leave out --frame-stack.")
-        self.stacking = Stacking(count, 0 if channels_first(space.shape) else -1)
+        self.stacking = Stacking(count, _usual_axis(space) if axis is None else axis)
         self._blank = [np.zeros_like(space.low)] * count
         self._frames = deque(self._blank, maxlen=count)
         low, high = (np.concatenate([bound] * count, self.stacking.axis) for bound in (space.low, space.high))

@@ -93,3 +93,9 @@ def _survey(source: EnvSource, seed: int) -> Survey:
     fingerprint = hashlib.sha256(states.obs.tobytes() + rewards.tobytes()).hexdigest()[:16] if seeded else ""
     sizes = np.abs(rewards[rewards != 0])
     return Survey(states, float(sizes.mean()) if len(sizes) else 1.0, len(sizes) / len(rewards), fingerprint)
+
+
+def probes_of(source: EnvSource) -> Probes:
+    """States on which to try an agent."""
+    states = survey(source).states
+    return states[:: len(states) // (64 if source.spaces.kind == "image" else 1000)]

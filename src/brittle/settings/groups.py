@@ -63,6 +63,12 @@ class AgentFormat(Settings):
     """State that observations were not normalised."""
     activation: str | None = None
     """A state dict's activation, such as relu; or one for each layer, with commas."""
+    acting: str | None = None
+    """The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last layer."""
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None
+    """What a network gives, where that is several numbers for each action."""
+    pixels: Literal["raw", "unit"] | None = None
+    """Whether a network takes pixels from 0 to 255, or divided by 255."""
     output: str | None = None
     """The ONNX output that holds scores or actions."""
     action_units: Literal["env", "unit"] | None = None

@@ -5,32 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from brittle.agents.observing import is_picture, preprocessing
 from brittle.agents.onnx.inputs import ModelInputs
 from brittle.agents.onnx.tracing import Scope, Tracer, known
 from brittle.agents.onnx.values import Call, Computed, Recorder, Unconvertible, Value, is_observed
 from brittle.agents.statistics import Statistics
 from brittle.envs.spaces import Spaces, channels_first, channels_last_shape
-from brittle.networks import MASK, MEMORY, Inputs, Network, Node, make_inputs
+from brittle.networks import MASK, MEMORY, Network, Node
 from brittle.networks.operations import Slice
 
 _FLOAT = np.dtype(np.float32)
 _ROUNDING = {"Ceil", "Floor", "Round", "Sign"}
 LEAST_PROBABILITY = np.array(1e-30, np.float32)
-
-
-def _is_picture(shape: tuple[int, ...]) -> bool:
-    """Whether `Inputs` can tell its channels in either layout."""
-    return len(shape) == 3 and not channels_first(channels_last_shape(shape))
-
-
-def _preprocessing(spaces: Spaces, statistics: Statistics | None) -> Inputs:
-    if spaces.kind == "discrete":
-        return make_inputs((), float(spaces.low), n_states=spaces.n_states)
-    columns = [] if statistics is None else [statistics.mean, statistics.deviation, statistics.clip]
-    if not _is_picture(spaces.shape):
-        return make_inputs((spaces.low.size,), *map(np.ravel, columns))
-    columns = [column.transpose(1, 2, 0) if channels_first(spaces.shape) else column for column in columns]
-    return make_inputs(channels_last_shape(spaces.shape), *columns, image=True)
 
 
 def _loses_gradient(call: Call) -> bool:
@@ -52,7 +38,7 @@ class Conversion:
         self._spaces = spaces
         self._record = Recorder()
         self._tracer = Tracer(model, self._record)
-        picture = _is_picture(spaces.shape)
+        picture = is_picture(spaces.shape)
         features = channels_last_shape(spaces.shape) if picture else (spaces.n_states or spaces.low.size,)
         self._operands = {0: Computed(features, _FLOAT, observed=True)}
         self._scope: Scope = {inputs.observation.name: self._observation(self._operands[0])}
@@ -73,7 +59,7 @@ class Conversion:
         x: Value = features
         if spaces.kind == "discrete":
             x = record("Add", record("ArgMax", x), spaces.low)
-        elif _is_picture(spaces.shape) and channels_first(spaces.shape):
+        elif is_picture(spaces.shape) and channels_first(spaces.shape):
             x = record("Transpose", x, perm=[2, 0, 1])
         x = record("Transpose", record("Reshape", x, shape=spaces.shape), perm=self._inputs.arrangement.axes)
         x = record("Reshape", x, shape=self._inputs.observation_shape(1))
@@ -131,8 +117,8 @@ class Conversion:
         assert isinstance(result, Computed)
         self._check(result)
         program = Node(record.program(list(self._operands.values()), result), tuple(self._operands))
-        preprocessing = _preprocessing(self._spaces, statistics)
+        inputs = preprocessing(self._spaces, statistics)
         if not self._inputs.memory_size:
-            return Network(preprocessing, (program,))
+            return Network(inputs, (program,))
         nodes = (program, Node(Slice(size, result.size), (1,)), Node(Slice(0, size), (1,)))
-        return Network(preprocessing, nodes, (self._inputs.memory_size,), remembered=2)
+        return Network(inputs, nodes, (self._inputs.memory_size,), remembered=2)

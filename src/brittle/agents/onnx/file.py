@@ -14,7 +14,7 @@ from brittle.networks.onnx.program import check_elements
 from brittle.usercode import UserFile
 
 
-def _parts(message: Any, kind: str) -> Iterator[Any]:
+def parts_of(message: Any, kind: str) -> Iterator[Any]:
     """Tensors can be anywhere in a model: in initialisers, attributes, subgraphs and functions."""
     if kind == message.DESCRIPTOR.name:
         yield message
@@ -22,7 +22,7 @@ def _parts(message: Any, kind: str) -> Iterator[Any]:
         for field, value in message.ListFields():
             if field.message_type is not None:
                 for part in [value] if hasattr(value, "ListFields") else value:
-                    yield from _parts(part, kind)
+                    yield from parts_of(part, kind)
 
 
 def _weight_file(path: Path, name: str | bytes) -> Path:
@@ -38,7 +38,7 @@ def _take_in_weights(model: Any, path: Path) -> tuple[str, ...]:
     """Gives the names of the files that held them."""
     names = set()
     total = 0
-    for tensor in _parts(model, "TensorProto"):
+    for tensor in parts_of(model, "TensorProto"):
         if tensor.data_location != tensor.EXTERNAL:
             continue
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -58,7 +58,7 @@ def _take_in_weights(model: Any, path: Path) -> tuple[str, ...]:
 
 def _check_shapes(model: Any) -> None:
     """Before onnxruntime allocates them. This also sees past operators that cannot be converted."""
-    for sparse in _parts(model, "SparseTensorProto"):
+    for sparse in parts_of(model, "SparseTensorProto"):
         check_elements(sparse.dims)
     with suppress(shape_inference.InferenceError):  # onnxruntime is more lenient, and it decides what is a valid model
         for value in shape_inference.infer_shapes(model).graph.value_info:

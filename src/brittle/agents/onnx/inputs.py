@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from brittle.agents.observing import layout_for
 from brittle.agents.onnx import names
 from brittle.envs.masks import no_masks
 from brittle.envs.source import EnvSource
@@ -38,15 +39,9 @@ class Arrangement:
 
 
 def _arrangement(port: Port, shape: tuple[int, ...]) -> Arrangement | None:
-    own_order = tuple(range(len(shape)))
-    layouts = [(own_order, shape), (own_order, (1, *shape))]
-    if len(shape) == 3:
-        layouts += [(axes, tuple(shape[axis] for axis in axes)) for axes in ((2, 0, 1), (1, 2, 0))]
     for leading in (1, 0):
-        wanted = port.sizes[leading:]
-        for axes, sizes in layouts:
-            if len(sizes) == len(wanted) and all(one in (None, size) for one, size in zip(wanted, sizes, strict=True)):
-                return Arrangement(axes, sizes, port.sizes[:leading])
+        if layout := layout_for(port.sizes[leading:], shape):
+            return Arrangement(*layout, port.sizes[:leading])
     return None
 
 
@@ -109,6 +104,11 @@ def _port(value: Any) -> Port:
     return port
 
 
+def ports_of(graph: Any) -> list[Port]:
+    weights = {tensor.name for tensor in graph.initializer}
+    return [_port(value) for value in graph.input if value.name not in weights]
+
+
 def _observation(ports: list[Port], outputs: list[str], shape: tuple[int, ...]) -> tuple[Port, Arrangement]:
     named = [port for port in ports if names.says(port.name, names.OBSERVATION)]
     fitting = {port: found for port in named or ports if (found := _arrangement(port, shape))}
@@ -138,8 +138,7 @@ def unknown_input(name: str) -> InputError:
 
 def inputs_of(graph: Any, name: str, source: EnvSource) -> ModelInputs:
     spaces = source.spaces
-    weights = {tensor.name for tensor in graph.initializer}
-    ports = [_port(value) for value in graph.input if value.name not in weights]
+    ports = ports_of(graph)
     if not ports:
         raise InputError(f"{name} is corrupt, or no agent: it has no input.")
     extras = ports if len(ports) > 1 else []

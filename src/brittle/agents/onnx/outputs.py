@@ -71,6 +71,11 @@ def choices(answer: np.ndarray) -> np.ndarray:
     return answer.argmax(1) if answer.shape[1] > 1 else answer[:, 0]
 
 
+def _widths(answers: dict[str, np.ndarray]) -> str:
+    sizes = " and ".join(str(answer.shape[1]) for answer in answers.values())
+    return f"it gives {sizes} numbers. Export it with the step that makes its action of those, or check --env."
+
+
 def _discrete(answers: dict[str, np.ndarray], again: dict[str, np.ndarray], count: int) -> str:
     """Those that hold scores or whole actions must agree."""
     fitting = [
@@ -81,7 +86,7 @@ def _discrete(answers: dict[str, np.ndarray], again: dict[str, np.ndarray], coun
     usable = [name for name in fitting if np.array_equal(answers[name], again[name])] or fitting
     if not usable:
         raise InputError(
-            f"No output of the model ({', '.join(answers)}) holds an action or {count} scores. Check --env."
+            f"No output of the model ({', '.join(answers)}) holds an action or {count} scores: {_widths(answers)}"
         )
     if any(not np.array_equal(choices(answers[name]), choices(answers[usable[0]])) for name in usable):
         raise InputError(f"The outputs {', '.join(usable)} give different actions. Name the right one with --output.")
@@ -98,7 +103,7 @@ def _continuous(answers: dict[str, np.ndarray], actions: BoxActions) -> str:
     fitting = [name for name, answer in answers.items() if answer.shape[1] == actions.size and answer.dtype.kind == "f"]
     if not fitting:
         raise InputError(
-            f"No output of the model ({', '.join(answers)}) fits the environment's {actions}. Check --env."
+            f"No output of the model ({', '.join(answers)}) fits the environment's {actions}: {_widths(answers)}"
         )
     possible = [name for name in fitting if len(answers) == 1 or not names.says(name, _NO_ACTION)]
     usable = [name for name in possible if names.says(name, names.ACTION)] or possible
@@ -138,8 +143,14 @@ def deciding_output(runtime: Runtime, probes: Probes, actions: Actions, chosen: 
     return output
 
 
-def ends_in_tanh(graph: Any, output: str) -> bool:
+def last_step(graph: Any, output: str) -> Any:
+    """The node that sets the output's range, if there is one."""
     makers = {name: node for node in graph.node for name in node.output}
     while (node := makers.pop(output, None)) and node.op_type in _KEEPING_THE_RANGE:
         output = node.input[0]
+    return node
+
+
+def ends_in_tanh(graph: Any, output: str) -> bool:
+    node = last_step(graph, output)
     return node is not None and node.op_type == "Tanh"

@@ -10,20 +10,24 @@ from brittle import host
 from brittle.agents.action_units import needs_scaling, scaled_to_bounds
 from brittle.agents.base import Agent, NetworkAgent
 from brittle.agents.calling import agent_from_code
+from brittle.agents.observing import showing_frames, with_pixels
+from brittle.agents.onnx.adapting import adapt, scales_its_input
 from brittle.agents.onnx.checking import check_agreement, check_gradient
 from brittle.agents.onnx.conversion import LEAST_PROBABILITY, Conversion
 from brittle.agents.onnx.file import open_model
-from brittle.agents.onnx.inputs import inputs_of
+from brittle.agents.onnx.inputs import inputs_of, ports_of
 from brittle.agents.onnx.outputs import deciding_output, ends_in_tanh, renewals
 from brittle.agents.onnx.runtime import Runtime, as_code
 from brittle.agents.onnx.scores import logits_behind, scores_behind
 from brittle.agents.onnx.values import Unconvertible, first_line
+from brittle.agents.origin import Origin
+from brittle.agents.request import Request
 from brittle.agents.statistics import Statistics
 from brittle.envs.actions import BoxActions
 from brittle.envs.layout import layout_of, positions
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
-from brittle.envs.survey import Probes
+from brittle.envs.survey import Probes, probes_of
 from brittle.errors import printable
 
 
@@ -99,29 +103,39 @@ def _state_notes(runtime: Runtime) -> list[str]:
     return [f"Its state starts each episode at zero, and is renewed each step: {renewed}."] if renewed else []
 
 
-def read_onnx(
-    path: Path,
-    source: EnvSource,
-    probes: Probes,
-    statistics: Statistics | None,
-    *,
-    output: str | None,
-    action_units: str | None,
-) -> Agent:
+def _showing_its_frames(graph: Any, source: EnvSource) -> tuple[EnvSource, Origin]:
+    frames = [port.sizes[-3:] for port in ports_of(graph) if len(port.sizes) == 4]
+    return showing_frames(source, frames[0]) if len(frames) == 1 else (source, Origin())
+
+
+def read_onnx(path: Path, request: Request, statistics: Statistics | None) -> Agent:
+    model, file = open_model(path)
+    source, framed = _showing_its_frames(model.graph, request.needed_source())
+    is_reframed = source is not request.source
+    request = replace(request, source=source)
+    output = request.options.output
     spaces = source.spaces
     actions = spaces.actions
-    model, file = open_model(path)
+    ends = [value.SerializeToString() for value in (*model.graph.input, *model.graph.output)]
+    notes = adapt(model.graph, request)
+    is_adapted = ends != [value.SerializeToString() for value in (*model.graph.input, *model.graph.output)]
     inputs = inputs_of(model.graph, path.name, source)
+    # A model that takes the environment's own observations is taken at its word.
+    scales_pixels = not is_reframed or scales_its_input(model.graph, inputs.observation)
+    statistics = with_pixels(request, statistics, scales_them=scales_pixels)
+    probes = probes_of(source)
     with host.numerics():
         conversion = Conversion(model, inputs, spaces)
     trial = _trial(probes, spaces, statistics, takes_mask=inputs.mask is not None)
-    runtime = Runtime(file, inputs)
+    runtime = Runtime(model.SerializeToString() if is_adapted else file, inputs)
     runtime.renewals = renewals(runtime, trial.shown, output)
     output = deciding_output(runtime, trial.shown, actions, output)
+    # RLlib trains a Gaussian's means between -1 and 1 by default.
+    is_unit = ends_in_tanh(model.graph, output) or request.options.head == "gaussian"
     rescaled = isinstance(actions, BoxActions) and needs_scaling(
-        path.name, actions, action_units, ends_in_tanh=ends_in_tanh(model.graph, output)
+        path.name, actions, request.options.action_units, ends_in_tanh=is_unit
     )
-    notes = [*([statistics.note] if statistics else []), *_state_notes(runtime)]
+    notes += [*([statistics.note] if statistics else []), *_state_notes(runtime)]
     try:
         with host.numerics():
             agent = _white_box(model, conversion, runtime, output, trial, spaces, statistics)
@@ -135,6 +149,7 @@ def read_onnx(
         agent = agent_from_code(code, path.name, source, probes, arranged, rescaled=rescaled)
     origin = replace(
         agent.origin,
+        atari=framed.atari,
         files=frozenset(file.path.parent / name for name in (file.path.name, *file.companions)),
         # The model reads the keys in the order of its statistics. `fit` rearranges a network, and refuses a black box.
         layout=statistics.layout if statistics else (),

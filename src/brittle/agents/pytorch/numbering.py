@@ -9,10 +9,18 @@ def _path(name: str) -> list[str]:
     return [part for part in name.split(".") if part]
 
 
-class Numbering:
-    """`owners` are the modules with weights. `modules` are all of them, in order, where PyTorch recorded that."""
+def _shared_depth(one: list[str], other: list[str]) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(operator.eq, one, other)))
 
-    def __init__(self, owners: Collection[str], modules: Sequence[str]) -> None:
+
+class Numbering:
+    """`owners` are the modules with weights. `modules` are all of them, in order, where PyTorch recorded that.
+
+    `roots` are the paths to the state dicts.
+    """
+
+    def __init__(self, owners: Collection[str], modules: Sequence[str], roots: Collection[str]) -> None:
+        self._roots = [_path(name) for name in roots]
         self.knows_modules = bool(modules)
         self._owners = [_path(name) for name in owners]
         self._modules = [_path(name) for name in modules]
@@ -28,16 +36,37 @@ class Numbering:
             return False
         numbers = sorted(map(int, children))
         has_gaps = numbers != list(range(len(numbers)))
-        return not parent or has_gaps or any(path[:-1] == parent for path in self._weightless)
+        return parent in self._roots or has_gaps or any(path[:-1] == parent for path in self._weightless)
 
     def _nothing_between(self, earlier: list[str], later: list[str]) -> bool:
         if earlier not in self._modules or later not in self._modules:
             return False
-        between = self._modules[self._modules.index(earlier) : self._modules.index(later)]
-        return not any(path in self._weightless for path in between)
+        depth = _shared_depth(earlier, later) + 1
+        place = self._modules.index
+
+        def is_between(path: list[str]) -> bool:
+            follows = place(path) > place(earlier)
+            precedes = place(path) < place(later)
+            if path[:depth] in (earlier[:depth], later[:depth]):
+                return follows if path[:depth] == earlier[:depth] else precedes
+            return follows and precedes and not any(owner[:depth] == path[:depth] for owner in self._owners)
+
+        return not any(map(is_between, self._weightless))
+
+    def ends_its_sequential(self, name: str) -> bool:
+        path = _path(name)
+        siblings = [other for other in self._modules if other[:-1] == path[:-1]]
+        return siblings[-1:] == [path] and "".join(path[-1:]).isdigit()
+
+    def ends_its_state_dict(self, name: str) -> bool:
+        """Only a Sequential that was saved by itself has no `forward` that could do more after its last module."""
+        path = _path(name)
+        root = max((root for root in self._roots if path[: len(root)] == root), key=len)
+        inside = [other for other in self._modules if other[: len(root)] == root]
+        return inside[-1:] == [path] and all(part.isdigit() for part in path[len(root) :])
 
     def _has_activation(self, earlier: list[str], later: list[str]) -> bool | None:
-        depth = sum(1 for _ in itertools.takewhile(bool, map(operator.eq, earlier, later)))
+        depth = _shared_depth(earlier, later)
         rest = earlier[depth:] + later[depth:]
         if len(rest) > 1 and all(part.isdigit() for part in rest):
             adjacent = int(later[depth]) - int(earlier[depth]) == 1 if len(rest) == 2 else False

@@ -23,6 +23,7 @@ _MOMENTS = {
 }
 _COUNTS = r"count|n|num|until|steps|size|shape|dim|training"
 _MOST_ENTRIES = 1_000_000
+NOT_OF_THE_AGENT = r"optim\w*|replay"
 
 Entries = dict[str, Any]
 
@@ -33,9 +34,10 @@ def _entries(content: Any, path: str) -> Iterator[tuple[str, Any]]:
     if isinstance(content, dict | list | tuple):
         if isinstance(content, dict) and "growth_factor" in content:  # the state of PyTorch's GradScaler
             return
+        yield path, None  # so that empty containers count towards the limit
         for key, part in content.items() if isinstance(content, dict) else enumerate(content):
             name = f"{path}.{key}".removeprefix(".").replace("_orig_mod.", "")
-            if not _says(str(key), r"optim\w*|replay"):
+            if not says(str(key), NOT_OF_THE_AGENT):
                 yield from _entries(part, name)
     else:
         yield path, content
@@ -52,18 +54,18 @@ def entries_of(content: Any) -> Entries:
     return entries
 
 
-def _words(name: str) -> list[str]:
+def words(name: str) -> list[str]:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return re.findall(r"[a-z]+", re.sub(r"state_?dict|(model|agent|train)_state|actor_?critic", "", spaced))
 
 
-def _says(name: str, pattern: str) -> bool:
-    return any(re.fullmatch(pattern, word) for word in _words(name))
+def says(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, word) for word in words(name))
 
 
 def is_about_outcomes(path: str) -> bool:
     """As a normaliser of returns is."""
-    return _says(path, _OUTCOMES) and not _says(path, r"obs?|observations?")
+    return says(path, _OUTCOMES) and not says(path, r"obs?|observations?")
 
 
 def _is_numeric(value: Any) -> bool:
@@ -75,13 +77,13 @@ def _moments(entries: Entries, size: int | None) -> dict[str, dict[str, str]]:
     owners: dict[str, dict[str, str]] = defaultdict(dict)
     for path, value in entries.items():
         parent, _, name = path.rpartition(".")
-        moments = [word for word in _words(name) if word in _MOMENTS]
+        moments = [word for word in words(name) if word in _MOMENTS]
         if len(moments) != 1 or not _is_numeric(value) or f"{parent}.num_batches_tracked".lstrip(".") in entries:
             continue
-        owner = ".".join(filter(None, (parent, "_".join(word for word in _words(name) if word not in _MOMENTS))))
-        anonymous = not _words(owner) or _says(owner, rf"{_NORMALISER}|stats|statistics")
+        owner = ".".join(filter(None, (parent, "_".join(word for word in words(name) if word not in _MOMENTS))))
+        anonymous = not words(owner) or says(owner, rf"{_NORMALISER}|stats|statistics")
         fits = np.ndim(value) and size in (None, np.size(value))
-        if (_says(owner, _OBSERVATIONS) or (anonymous and fits)) and not _says(owner, "actions?"):
+        if (says(owner, _OBSERVATIONS) or (anonymous and fits)) and not says(owner, "actions?"):
             owners[owner][_MOMENTS[moments[0]]] = path
     return {owner: paths for owner, paths in owners.items() if "mean" in paths and len(paths) > 1}
 
@@ -90,20 +92,20 @@ def _settings(entries: Entries, paths: dict[str, str], *, alone: bool) -> dict[s
     """The paths of a normaliser's clip, epsilon and counters: in its own dict, or named for observations."""
     parent, _, mean = paths["mean"].rpartition(".")
     # Beside `obs_mean`, an `epsilon` is more likely exploration's, and a `clip` below 1 PPO's.
-    has_own_dict = alone or (bool(parent) and not _says(mean, _OBSERVATIONS))
+    has_own_dict = alone or (bool(parent) and not says(mean, _OBSERVATIONS))
     found = {}
     for path, value in entries.items():
         inside, _, name = path.rpartition(".")
         own = has_own_dict and inside == parent
         if np.size(value) != 1 or not _is_numeric(value):
             continue
-        if _says(name, r"clip|clipob") and (
-            own or _says(name, rf"{_OBSERVATIONS}|clipob") or (name == "clip" and inside == parent and value >= 1)
+        if says(name, r"clip|clipob") and (
+            own or says(name, rf"{_OBSERVATIONS}|clipob") or (name == "clip" and inside == parent and value >= 1)
         ):
             found[path] = "clip"
-        elif _says(name, r"eps|epsilon") and (own or _says(name, rf"{_OBSERVATIONS}|{_NORMALISER}")):
+        elif says(name, r"eps|epsilon") and (own or says(name, rf"{_OBSERVATIONS}|{_NORMALISER}")):
             found[path] = "epsilon"
-        elif inside == parent and _says(name, _COUNTS):
+        elif inside == parent and says(name, _COUNTS):
             found[path] = "count"
     return found
 
@@ -128,7 +130,7 @@ def _statistics(entries: Entries, paths: dict[str, str], size: int | None, sourc
         clip = np.inf
     else:  # the RunningMeanStd of OpenAI Baselines, as Stable-Baselines3, CleanRL and Tianshou use it
         deviation = np.sqrt(moments["var"] + stored.get("epsilon", 1e-8))
-        clip = np.inf if "count" not in stored and not _says(paths["mean"], "rms") else 10.0
+        clip = np.inf if "count" not in stored and not says(paths["mean"], "rms") else 10.0
     if any(path.endswith(".eps") for path in settings):
         clip = np.inf  # Tianshou saves its constants, and has no clip unless that is among them
     shape = moments["mean"].shape or (size or 1,)
@@ -140,14 +142,14 @@ def _statistics(entries: Entries, paths: dict[str, str], size: int | None, sourc
 
 def _looks_like_preprocessing(path: str, value: Any, size: int | None) -> bool:
     name = path.rpartition(".")[2]
-    if _says(name, r"dim|size|shape|count|last|example|dummy|sample") or not np.any(np.asarray(value).astype(bool)):
+    if says(name, r"dim|size|shape|count|last|example|dummy|sample") or not np.any(np.asarray(value).astype(bool)):
         return False
-    if _says(path, _OBSERVATIONS) and _says(path, rf"{_NORMALISER}|{_SCALING}") and not _says(path, "space"):
+    if says(path, _OBSERVATIONS) and says(path, rf"{_NORMALISER}|{_SCALING}") and not says(path, "space"):
         return True
     if np.ndim(value) and _is_numeric(value):
         one_for_each_feature = np.size(value) == size and np.asarray(value).dtype.kind == "f" and name != "bias"
-        return _says(path, _NORMALISER) or (one_for_each_feature and not _says(path, "space"))
-    return _says(path, r"normali[sz]\w+|standardi[sz]\w+|scaler|preproc\w*")
+        return says(path, _NORMALISER) or (one_for_each_feature and not says(path, "space"))
+    return says(path, r"normali[sz]\w+|standardi[sz]\w+|scaler|preproc\w*")
 
 
 def _switches(entries: Entries) -> Entries:
@@ -169,7 +171,7 @@ class Extras:
         self._entries = {
             path: value
             for path, value in entries.items()
-            if not (_says(path.removeprefix(network), _OTHER_PARTS) or is_about_outcomes(path.removeprefix(network)))
+            if not (says(path.removeprefix(network), _OTHER_PARTS) or is_about_outcomes(path.removeprefix(network)))
         }
         self._normalisers = _moments(self._entries, size)
 
@@ -211,6 +213,6 @@ class Extras:
         for path, value in self._entries.items():
             if argument := re.search(r"(?:^|\.)env_kwargs\.(?!render_mode)(\w+)", path):
                 changes.append(f"{argument[1]}={reprlib.repr(value)}")
-            elif _says(path, "wrappers?"):
+            elif says(path, "wrappers?"):
                 changes += [str(name) for name in np.ravel(value) if isinstance(name, str) and name]
         return ", ".join(changes)

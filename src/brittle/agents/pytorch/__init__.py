@@ -1,0 +1,1 @@
+"""PyTorch's state dicts and whole modules, read without PyTorch."""
