@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := atari,box2d,keras,minari,mujoco,onnx,ray,tables,tensorboard,video
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SITE := import site; print(site.getsitepackages()[0])
 
 .PHONY: demo test lowest lint docs pages bench fixtures pin
 
@@ -36,8 +37,11 @@ bench: .venv/.peers
 	$(BIN)/python benchmarks/speed.py $(ARGS)
 
 # Remakes tests/fixtures with the real libraries.
-fixtures: .venv/.peers
+fixtures: .venv/.peers .venv/.libraries
 	$(BIN)/python tests/fixtures/make.py
+	for library in keras2 keras3 tianshou skrl rsl_rl unity rllib imitation; do \
+		.venv/libraries/bin/python tests/fixtures/make_libraries.py $$library || exit 1; \
+	done
 
 pin: .venv/.peers
 	$(BIN)/python -m pip list --format freeze --exclude brittle --exclude pip --exclude setuptools --exclude torch > constraints.txt
@@ -52,6 +56,16 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.demo
 	$(INSTALL) --editable ".[$(EXTRAS)]" --group dev
+	touch $@
+
+# These pin one another's dependencies too tightly to share an environment, so some come without theirs.
+.venv/.libraries: .venv/.peers
+	$(BIN)/python -m venv .venv/libraries
+	$(BIN)/python -c "$(SITE)" > "$$(.venv/libraries/bin/python -c "$(SITE)")/peers.pth"
+	.venv/libraries/bin/pip install --quiet keras tensorflow-cpu datasets jsonpickle numba tensordict overrides \
+		sensai-utils deepdiff tensorboard gitpython pettingzoo dm_tree lz4 ormsgpack "cattrs<1.7" "setuptools<80"
+	.venv/libraries/bin/pip install --quiet --no-deps --ignore-requires-python \
+		tf-keras tianshou skrl rsl-rl-lib imitation mlagents mlagents-envs
 	touch $@
 
 .venv/.peers: .venv/.dev

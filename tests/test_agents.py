@@ -65,6 +65,7 @@ def test_stable_baselines_layouts_act_as_the_library_does(path, kind, options):
     [
         *((name, {"activation": "Tanh"}) for name in ("ppo.cleanrl_model", "legacy.pt", "checkpoint.pth")),
         *((f"{name}.onnx", {}) for name in ("scores", "actions-batch-1", "no-batch-axis", "several")),
+        ("whole-module.pt", {}),
         ("ambiguous.onnx", {"output": "scores"}),
     ],
 )
@@ -86,13 +87,11 @@ def test_a_safetensors_state_dict_is_ordered_by_number_not_by_name(tmp_path):
         ("prelu.zip", "PReLU.*ONNX"),
         ("continuous.zip", "continuous actions.*another kind"),
         ("ppo.cleanrl_model", "--activation"),
-        ("layer-norm.pt", "no part of a plain linear layer"),
-        ("whole-module.pt", "would run torch.nn"),
         ("ambiguous.onnx", "--output"),
         ("ppo-stacked.zip", "--frame-stack"),
         ("ppo-discrete.zip", "does not fit"),
         ("absent.zip", "No such file"),
-        ("plain.expected.npz", "corrupt, or no agent"),
+        ("plain.expected.npz", "a log, and no agent"),
     ],
 )
 def test_what_cannot_be_read_exactly_is_refused(name, message):

@@ -1,6 +1,7 @@
 """ONNX models as agents."""
 
 import pickle
+import re
 import subprocess
 import sys
 from functools import partial
@@ -19,10 +20,10 @@ from brittle.agents import native
 from brittle.agents.load import fit
 from brittle.agents.onnx.reader import read_onnx
 from brittle.agents.onnx.runtime import open_session
+from brittle.agents.request import LoadOptions, Request
 from brittle.agents.statistics import Statistics
 from brittle.envs.layout import layout_of
 from brittle.envs.source import open_env
-from brittle.envs.survey import survey
 from brittle.networks.onnx.program import OPERATORS
 from brittle.runs.payload import pack
 
@@ -284,6 +285,7 @@ def test_an_episode_start_is_true_only_at_the_first_step(write, start):
 )
 def test_other_inputs_are_refused_by_name(write, inputs, outputs, message):
     body = "y = MatMul(obs, w) a = MatMul(obs, v) b = Neg(a) value = Abs(a)"
+    body += "".join(f" read_{name} = Abs({name})" for name in re.findall(r"\] (\w+)", inputs))
     with pytest.raises(InputError, match=message):
         load(write(f"(float[1,4] obs, {inputs}) => (float[1,3] y, {outputs})", body, v=(4, 2)))
 
@@ -366,13 +368,49 @@ def test_a_model_reads_keys_in_the_order_of_its_statistics(write):
     parts = [("a", spaces.Box(-2, 2, (1,))), ("b", spaces.Box(-2, 2, (3,)))]
     statistics = Statistics(np.arange(4.0), np.ones(4), np.full(4, np.inf), "here", layout_of(spaces.Dict(parts)))
     source = open_env(partial(Stage, spaces.Dict(parts[::-1])))
-    agent = read_onnx(path, source, survey(source).states[:64], statistics, output=None, action_units=None)
+    agent = read_onnx(path, Request(path.name, source, LoadOptions()), statistics)
     expected = (OBS - np.arange(4)) @ weight_of(path, "w")
     np.testing.assert_allclose(fit(agent, source)[0].scores(OBS[:, [1, 2, 3, 0]]), expected, atol=1e-5)
 
 
-def test_one_probability_is_no_action(write):
-    path = write("(float[N,4] obs) => (float[N,1] y)", "z = MatMul(obs, v) y = Sigmoid(z)", v=(4, 1))
+@EITHER_BOX
+def test_one_sigmoid_is_the_chance_of_the_second_action(write, start):
+    path = write("(float[N,4] obs) => (float[N,1] y)", start + "s = MatMul(z, v) y = Sigmoid(s)", v=(3, 1))
+    agent = load(path, actions=spaces.Discrete(2, start=4))
+    np.testing.assert_array_equal(agent.act(OBS), 4 + (logits(path) @ weight_of(path, "v") > 0).ravel())
+    assert bool(agent.white_box) == (start == LINEAR)
+
+
+def test_rllibs_spare_inputs_are_filled(write):
+    signature = "(float[N,4] obs, float[N,4] new_obs, float[N] seq_lens) => (float[N,3] y)"
+    path = write(signature, LINEAR + "y = Mul(z, seq_lens)")
+    np.testing.assert_allclose(load(path).scores(OBS), logits(path), atol=1e-5)
+
+
+def test_unitys_model_is_given_the_masks_that_there_are():
+    agent = load(Path(__file__).parent / "fixtures/libraries/unity-discrete.onnx", masked=True)
+    assert agent.white_box and MASKS[np.arange(40), play(agent, MASKS)].all()
+
+
+@pytest.mark.parametrize("shape", ["4,84,84", "84,84,4"])
+def test_an_atari_model_is_tried_on_its_own_frames(write, shape):
+    signature = f"(float[N,{shape}] obs) => (float[N,6] y)"
+    weights = {"v": (4 * 84 * 84, 6), "brightest": np.float32(255)}
+    path = write(signature, "f = Flatten(obs) y = MatMul(f, v)", **weights)
+    with pytest.raises(InputError, match="--pixels raw or --pixels unit"):
+        brittle.load_agent(path, "ALE/Pong-v5")
+    divided = brittle.load_agent(path, "ALE/Pong-v5", pixels="unit")
+    path = write(signature, "d = Div(obs, brightest) f = Flatten(d) y = MatMul(f, v)", **weights)
+    dividing = brittle.load_agent(path, "ALE/Pong-v5")
+    frames = np.random.default_rng(0).integers(0, 256, (2, 84, 84, 4), np.uint8)
+    shown = frames.transpose(0, 3, 1, 2) if shape.startswith("4") else frames
+    for agent in (divided, dividing):
+        assert any("AtariWrapper" in note for note in agent.origin.notes)
+        np.testing.assert_allclose(agent.scores(frames), shown.reshape(2, -1) / 255 @ weight_of(path, "v"), atol=0.01)
+
+
+def test_one_other_number_is_no_action(write):
+    path = write("(float[N,4] obs) => (float[N,1] y)", "z = MatMul(obs, v) y = Tanh(z)", v=(4, 1))
     with pytest.raises(InputError, match="which is no action"):
         load(path, actions=spaces.Discrete(2))
 

@@ -11,7 +11,9 @@ MAX_DEMOS_BYTES = 2**32
 
 def check_size(name: object, size: int, limit: int) -> None:
     if size > limit:
-        raise InputError(f"{name} holds {size / 2**30:.1f} GiB, which is past the limit of {limit / 2**30:g} GiB.")
+        raise InputError(
+            f"{name} holds {size / 2**30:.1f} GiB or more, which is past the limit of {limit / 2**30:g} GiB."
+        )
 
 
 def check_archive(name: object, archive: zipfile.ZipFile, limit: int) -> None:

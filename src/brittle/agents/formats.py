@@ -65,9 +65,7 @@ def _from_content(content: Any, request: Request, chosen: Chooser, *, ordered: b
         return checkpoint.agent(chosen(checkpoint.extras.statistics))
     keys = list(map(str, content))[:8] if isinstance(content, dict) else []
     if {"actions", "acts", "action"} & set(keys):
-        raise InputError(
-            f"{request.name} holds {', '.join(keys)}: it is a log, and no agent. `brittle clone` reads logs."
-        )
+        raise InputError(f"{request.name} holds {', '.join(keys)}: it is a log, and no agent.")
     if (table := table_in(content)) is None:
         held = ", ".join(keys) or f"a {type(content).__name__}"
         raise InputError(f"{request.name} is no agent: it holds {held}, and neither layers' weights nor a table.")

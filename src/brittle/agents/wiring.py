@@ -127,7 +127,7 @@ def _of_states(spaces: Spaces, width: int) -> tuple[Wiring, Signal]:
     note = f"It is shown each state {'one-hot' if is_one_hot else 'as a number'}."
     wiring = Wiring(preprocessing(spaces, None), (), Origin().noting(note))
     x = Signal(0, (spaces.n_states,))
-    return wiring, x if is_one_hot else wiring.dense(x, np.arange(spaces.low, spaces.high + 1)[:, None])
+    return wiring, x if is_one_hot else wiring.dense(x, spaces.low + np.arange(spaces.n_states)[:, None])
 
 
 def _in_env_order(wiring: Wiring, shape: tuple[int, ...]) -> Signal:

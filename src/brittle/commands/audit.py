@@ -50,7 +50,7 @@ def _logged_demos(options: AuditOptions, source: EnvSource) -> Demonstrations | 
         return None
     from brittle.demos.load import load_demonstrations  # it brings pandas and SciPy
 
-    return load_demonstrations(options.demos, source)
+    return load_demonstrations(options.demos, source, options.feature_columns)
 
 
 @dataclass(frozen=True, eq=False)

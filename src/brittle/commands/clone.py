@@ -1,7 +1,6 @@
 """`brittle clone`."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from brittle.agents.base import NetworkAgent
 from brittle.agents.native import is_agent_file
@@ -9,8 +8,7 @@ from brittle.commands.evaluate import Evaluation, evaluation_of
 from brittle.commands.inputs import open_source, user_files
 from brittle.commands.outputs import save_agent, writable
 from brittle.demos.base import Demonstrations
-from brittle.demos.load import load_demonstrations, source_for
-from brittle.demos.minari import find_dataset
+from brittle.demos.load import load_demonstrations, log_files, source_for
 from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.learn.copying import copy_by_cloning, copy_by_dqfd, dqfd_obstacle
@@ -34,13 +32,12 @@ class Copy:
 
 def clone(options: CloneOptions) -> Copy:
     with files_read() as read:
-        source = source_for(options.demos, open_source(options.env, options))
+        source = source_for(options.demos, open_source(options.env, options), options.feature_columns)
     if not isinstance(options.demos, Demonstrations):
-        named = Path(options.demos).expanduser()
-        read.add(find_dataset(named) or named)
+        read.add(log_files(options.demos))
     path = options.out and writable(options.out, is_agent_file, user_files(source, read), force=options.force)
     heeding = replace(source, heeds_masks=True) if source.spaces.masks else source
-    watched = load_demonstrations(options.demos, heeding)
+    watched = load_demonstrations(options.demos, heeding, options.feature_columns)
     if watched.masks is not None:  # the agent took them, so they are more than hints
         source = heeding
     if options.memory and watched.last.all():

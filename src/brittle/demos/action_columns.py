@@ -37,6 +37,8 @@ def action_columns(names: Iterable[str], single: list[str], *, continuous: bool)
     found = [columns for columns in found if plain(columns[0]).startswith("act")] or found
     if len(found) > 1:
         raise InputError(f"{found[0][0]!r} and {found[1][0]!r} could both hold the action. Remove or rename one.")
+    if not found:
+        raise InputError("No column is left for the action. Leave it out of --feature-columns.")
     (columns,) = found
     numbers = [number_in(column) for column in columns]
     if numbers[0] > 1 or numbers != list(range(numbers[0], numbers[0] + len(numbers))):

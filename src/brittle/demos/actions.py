@@ -1,19 +1,50 @@
 """A log's actions and masks, checked against an environment's."""
 
+import functools
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from brittle.demos.log import Log
+from brittle.demos.names import plain
 from brittle.envs.actions import BoxActions, DiscreteActions, is_legal
+from brittle.envs.sensors import action_names
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError
 
 _CHECK_ENV = "Check --env and --wrapper."
 
 
-def _indices(log: Log, actions: DiscreteActions, env: str) -> np.ndarray:
+def actions_named(words: np.ndarray, source: EnvSource) -> np.ndarray:
+    """The environment's own number for each, in any letter case, and NaN for a word that names none or several."""
+    names = [plain(name) for name in action_names(source)]
+    numbers = {name: index + source.spaces.action_start for index, name in enumerate(names) if names.count(name) == 1}
+
+    @functools.cache
+    def number(word: str | bytes) -> float:
+        text = word.decode() if isinstance(word, bytes) else word
+        member = re.fullmatch(r"<?\w+\.(\w+)(: \d+>)?", text)  # as an Enum is printed
+        return numbers.get(plain(text), numbers.get(plain(member[1]), np.nan) if member else np.nan)
+
+    return np.fromiter(map(number, words.ravel()), float)
+
+
+def no_such_action(source: EnvSource) -> str:
+    return (
+        f"is not one of {source.name}'s actions: {', '.join(action_names(source))}. Log each action's number, or list "
+        "their names in order in the environment's attribute `action_names`."
+    )
+
+
+def _indices(log: Log, actions: DiscreteActions, source: EnvSource) -> np.ndarray:
     values = log.actions
+    env = source.name
+    if values.dtype.kind in "USO":
+        words = values.ravel()
+        values = actions_named(words, source)
+        if len(unknown := np.flatnonzero(np.isnan(values))):
+            raise InputError(f"Step {unknown[0] + 1}: {str(words[unknown[0]])!r} {no_such_action(source)}")
     if log.stated_box is not None:
         raise InputError(f"The log holds {log.stated_box}, but {env} has {actions}. {_CHECK_ENV}")
     if values.size != len(values):
@@ -90,7 +121,7 @@ def with_checked_actions(log: Log, source: EnvSource) -> Log:
     if isinstance(actions, BoxActions):
         return _vectors(log, actions, source.name)
     assert isinstance(actions, DiscreteActions)
-    return replace(log, actions=_indices(log, actions, source.name), masks=masks)
+    return replace(log, actions=_indices(log, actions, source), masks=masks)
 
 
 def check_legal(log: Log, played: np.ndarray, source: EnvSource) -> None:

@@ -1,5 +1,6 @@
 """The cells of a table as numbers, vectors and flags. A cell that cannot be read for certain is named."""
 
+import itertools
 from contextlib import suppress
 from typing import Any
 
@@ -25,54 +26,92 @@ def _as_numbers(texts: Any) -> np.ndarray:
 
 
 class Cells:
-    """`table` holds text, and its index is the row's number in the file."""
+    """`table` holds text, or values that the file itself has typed. Its index is the row's number in the file."""
 
-    def __init__(self, table: Any, separator: str) -> None:
+    def __init__(self, table: Any, separator: str = "") -> None:
         self.table = table
         self._separator = separator
 
     def refuse(self, column: str, bad: Any, problem: str) -> None:
         if bad.any():
             row = self.table.index[np.argmax(bad)]
-            raise InputError(f"Row {row}, column {column!r}: {self.table.at[row, column]!r} {problem}")
+            raise InputError(f"Row {row}, column {column!r}: {self.text(column).at[row]!r} {problem}")
 
-    def _text(self, column: str) -> Any:
-        return self.table[column].str.replace("−", "-")
+    def text(self, column: str) -> Any:
+        values = self.table[column]
+        return values.astype(str).where(values.notna(), "").str.replace("−", "-")
+
+    def _is_typed(self, column: str) -> bool:
+        """As numbers or flags."""
+        return self.table[column].dtype.kind in "biuf"
+
+    def _is_listed(self, column: str) -> bool:
+        return isinstance(self.table[column].iloc[0], list | np.ndarray)
+
+    def _typed(self, column: str) -> np.ndarray:
+        values = self.table[column]
+        return values.to_numpy(float, na_value=np.nan) if values.hasnans else values.to_numpy() + 0
+
+    def is_empty(self, column: str) -> Any:
+        return self.table[column].isna() if self._is_typed(column) else self.text(column) == ""
+
+    def labels(self, column: str) -> np.ndarray:
+        return self._typed(column) if self._is_typed(column) else self.text(column).to_numpy()
+
+    def holds_words(self, column: str) -> bool:
+        if self._is_typed(column) or self._is_listed(column):
+            return False
+        return self.text(column).str.fullmatch(r"<?[^\W\d][^()]*").mean() > 0.5
 
     def _is_decimal_mark(self, mark: str, columns: list[str]) -> bool:
         """Whether some cell uses the mark in a way that cannot be a thousands separator."""
         pattern = rf"[-+]?(?:0?[{mark}]\d+|\d+[{mark}](?:\d{{1,2}}|\d{{4,}})|\d+[{mark}]\d+[eE][-+]?\d+)"
-        return any(self._text(column).str.fullmatch(pattern).any() for column in columns)
+        written = (column for column in columns if not self._is_typed(column) and not self._is_listed(column))
+        return any(self.text(column).str.fullmatch(pattern).any() for column in written)
 
-    def numbers(self, columns: list[str]) -> np.ndarray:
-        """Columns of single numbers, with a decimal point or a decimal comma."""
-        parsed = []
-        for column in columns:
-            text = self._text(column)
-            for mark, other in (",.", ".,"):
-                grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
-                if grouped.any() and not self._is_decimal_mark(mark, [column]):
-                    everything = list(self.table.columns)
-                    usual = mark == "." or self._separator == ";" or self._is_decimal_mark(mark, everything)
-                    if not usual or self._is_decimal_mark(other, everything):
-                        self.refuse(
-                            column, grouped, "could be a decimal or a thousand. Save it without digit grouping."
-                        )
-            values = _as_numbers(text.str.replace(",", "."))
-            self.refuse(
-                column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode."
-            )
-            parsed.append(values)
-        return np.stack(parsed, axis=1)
+    def _written_numbers(self, column: str) -> np.ndarray:
+        """With a decimal point or a decimal comma."""
+        text = self.text(column)
+        for mark, other in (",.", ".,"):
+            grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+            if grouped.any() and not self._is_decimal_mark(mark, [column]):
+                everything = list(self.table.columns)
+                usual = mark == "." or self._separator == ";" or self._is_decimal_mark(mark, everything)
+                if not usual or self._is_decimal_mark(other, everything):
+                    self.refuse(column, grouped, "could be a decimal or a thousand. Save it without digit grouping.")
+        return _as_numbers(text.str.replace(",", "."))
+
+    def _numbers(self, column: str) -> np.ndarray:
+        values = self._typed(column) if self._is_typed(column) else self._written_numbers(column)
+        self.refuse(column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode.")
+        return values
+
+    def _lists(self, column: str) -> np.ndarray:
+        """A row of all the numbers in each cell's list, which may hold lists."""
+        count = len(self.table)
+        items = self.table[column].to_numpy()
+        while len(items) and isinstance(items[0], list | np.ndarray):
+            lengths = np.fromiter((len(item) if hasattr(item, "__len__") else -1 for item in items), int)
+            odd = (lengths != lengths[0]).reshape(count, -1).any(1)
+            self.refuse(column, odd, "is not a list of the same shape as the first row's.")
+            is_typed = isinstance(items[0], np.ndarray)
+            items = np.concatenate(items) if is_typed else np.fromiter(itertools.chain.from_iterable(items), object)
+        values = (np.asarray(pd.to_numeric(items, errors="coerce")) + 0).reshape(count, -1)
+        self.refuse(column, ~np.isfinite(values).all(1), "is not a list of finite numbers.")
+        return values
 
     def holds_vectors(self, column: str) -> bool:
-        first = self.table[column].iloc[0]
+        if self._is_listed(column):
+            return True
+        first = str(self.table[column].iloc[0])
         listed = len(first.split()) > 1 or first.count(",") > 1 or (first.count(".") > 1 and "," in first)
         return first.startswith(("[", "(", "array", "tensor")) or listed
 
-    def vectors(self, column: str) -> np.ndarray:
-        """A column of printed lists or arrays."""
-        text = self._text(column)
+    def _vector_rows(self, column: str) -> np.ndarray:
+        """A column of lists, or of printed lists or arrays."""
+        if self._is_listed(column):
+            return self._lists(column)
+        text = self.text(column)
         self.refuse(column, text.str.fullmatch(r"\([\d.]+\)"), "may be negative. Use a minus sign, or no brackets.")
         return self._vectors(column, text)
 
@@ -97,25 +136,38 @@ class Cells:
         return values
 
     def values(self, columns: list[str]) -> np.ndarray:
-        return (
-            self.vectors(columns[0]) if len(columns) == 1 and self.holds_vectors(columns[0]) else self.numbers(columns)
+        """Side by side."""
+        return np.column_stack(
+            [self._vector_rows(one) if self.holds_vectors(one) else self._numbers(one) for one in columns]
         )
 
+    def width(self, columns: list[str]) -> int:
+        """How many numbers they hold in the first row."""
+        first = Cells(self.table.iloc[:1], self._separator)
+        return sum(first.values([column]).size if self.holds_vectors(column) else 1 for column in columns)
+
     def flags(self, column: str) -> np.ndarray:
-        flags = self.table[column].str.lower().str.strip("[]").map(_FLAGS)
-        self.refuse(column, flags.isna(), "is neither true nor false. Use true and false, or 1 and 0.")
-        return flags.to_numpy(bool)
+        if self._is_typed(column):
+            values = self._typed(column)
+        else:
+            values = self.text(column).str.lower().str.strip("[] ").map(_FLAGS).to_numpy(float, na_value=np.nan)
+        self.refuse(column, ~np.isin(values, (0, 1)), "is neither true nor false. Use true and false, or 1 and 0.")
+        return values.astype(bool)
 
     def flag_rows(self, columns: list[str]) -> np.ndarray:
         """A column for each flag, or one column of printed lists of them."""
         if len(columns) > 1:
             return np.stack([self.flags(column) for column in columns], axis=1)
-        text = self.table[columns[0]].str.replace(r"(?i)(np\.)?true_?", " 1 ", regex=True)
+        if self._is_listed(columns[0]):
+            return self._lists(columns[0])
+        text = self.text(columns[0]).str.replace(r"(?i)(np\.)?true_?", " 1 ", regex=True)
         return self._vectors(columns[0], text.str.replace(r"(?i)(np\.)?false_?", " 0 ", regex=True))
 
     def times(self, column: str) -> np.ndarray:
         """Numbers or ISO dates, and NaN for anything else."""
-        text = self.table[column].str.replace(",", ".")
+        if self._is_typed(column):
+            return self._typed(column)
+        text = self.text(column).str.replace(",", ".")
         if np.isfinite(_as_numbers(text.iloc[:1])).all():
             return _as_numbers(text)
         dates: Any = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)

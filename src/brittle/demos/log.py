@@ -10,7 +10,7 @@ import numpy as np
 from brittle.demos.names import FLAGS
 from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
-from brittle.envs.spaces import Spaces
+from brittle.envs.spaces import Spaces, channels_first
 from brittle.errors import InputError
 
 
@@ -102,6 +102,9 @@ def read_counters(steps: list[np.ndarray], clocks: list[np.ndarray]) -> dict[str
 
 
 def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
+    if values.ndim == 4 and channels_first(values.shape[1:]) != channels_first(spaces.shape):
+        moved = np.moveaxis(values, 1, -1) if channels_first(values.shape[1:]) else np.moveaxis(values, -1, 1)
+        values = moved if moved.shape[1:] == spaces.shape else values
     if values[0].size != math.prod(spaces.shape) or (
         values.ndim > 2 and len(spaces.shape) > 1 and values.shape[1:] != spaces.shape
     ):

@@ -15,6 +15,7 @@ from brittle.demos.names import has_role
 from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, import_extra
+from brittle.hdf5 import open_hdf5
 from brittle.limits import MAX_DEMOS_BYTES, check_size
 
 
@@ -26,21 +27,46 @@ def find_dataset(given: str | Path) -> Path | None:
     return next((folder for folder in candidates if (folder / "metadata.json").is_file()), None)
 
 
+def _metadata(folder: Path) -> dict[str, Any]:
+    metadata = json.loads((folder / "metadata.json").read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        # Minari would find them by building the environment that the file names, which runs its code.
+        raise InputError(f"{folder} does not state its spaces. Save it again with a current Minari.")
+    return metadata
+
+
+def stated_shape(folder: Path) -> tuple[int, ...]:
+    """Of an observation, where that is a Box."""
+    return tuple(json.loads(_metadata(folder)["observation_space"]).get("shape", ()))
+
+
+def _observed(episode: dict[str, Any]) -> int:
+    """How many observations it has: one more than steps, unless the last was not kept."""
+    seen = episode["observations"]
+    while isinstance(seen, dict | tuple):
+        seen = next(iter(seen.values() if isinstance(seen, dict) else seen))
+    steps = len(episode["rewards"])
+    if len(seen) not in (steps, steps + 1):
+        raise InputError(f"Episode {episode['id']} has {len(seen):,} observations for {steps:,} steps.")
+    return len(seen)
+
+
 def _masks(episode: dict[str, Any]) -> np.ndarray | None:
-    """The first of an episode's infos is that of its reset, and the last has no action."""
+    """The first of an episode's infos is that of its reset, and any after the last step has no action."""
+    steps = len(episode["rewards"])
     infos = episode.get("infos") or {}
     found = (np.asarray(infos[name]) for name in infos if has_role(name, "mask"))
-    return next((masks[:-1] for masks in found if len(masks) == len(episode["rewards"]) + 1), None)
+    return next((masks[:steps] for masks in found if len(masks) == _observed(episode)), None)
 
 
 def read_minari(folder: Path, source: EnvSource) -> Log:
     spaces = source.spaces
     check_size(folder, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()), MAX_DEMOS_BYTES)
-    metadata = json.loads((folder / "metadata.json").read_bytes())
-    if not {"observation_space", "action_space"} <= metadata.keys():
-        # Minari would find them by building the environment that the file names, which runs its code.
-        raise InputError(f"{folder} does not state its spaces. Save it again with a current Minari.")
+    metadata = _metadata(folder)
     check_size(f"{folder}, unpacked,", metadata["total_steps"] * spaces.low.nbytes, MAX_DEMOS_BYTES)
+    for path in folder.glob("main_data.hdf5"):
+        with open_hdf5(path, path, MAX_DEMOS_BYTES, "minari"):
+            pass
     minari = import_extra("minari.dataset.minari_storage", "minari")
     storage = minari.MinariStorage.read(folder)
     notes = ()
@@ -52,7 +78,9 @@ def read_minari(folder: Path, source: EnvSource) -> Log:
         seen = episode["observations"]
         steps = len(episode["rewards"])
         if spaces.flattened:
-            seen = np.stack([spaces.encode(one) for one in iterate(batch_space(spaces.native, steps + 1), seen)])
+            seen = np.stack(
+                [spaces.encode(one) for one in iterate(batch_space(spaces.native, _observed(episode)), seen)]
+            )
         if source.is_masked and (legal := _masks(episode)) is not None:
             masks.append(legal)
         rows.append(
@@ -63,19 +91,22 @@ def read_minari(folder: Path, source: EnvSource) -> Log:
                 seen[1 : steps + 1],
                 np.arange(steps) == steps - 1,
                 episode["terminations"],
+                np.arange(steps),
             )
         )
     if not rows:
         raise InputError(f"{folder} holds no episodes.")
-    observations, actions, rewards, following, done, terminated = map(np.concatenate, zip(*rows, strict=True))
+    observations, actions, rewards, following, done, terminated, step = map(np.concatenate, zip(*rows, strict=True))
+    is_whole = len(following) == len(actions)
     space = storage.action_space
     return Log(
         observations,
         actions,
         rewards,
-        following,
+        following if is_whole else None,
         done,
         terminated.astype(bool),
+        step=None if is_whole else step,
         masks=np.concatenate(masks) if len(masks) == len(rows) else None,
         stated_box=BoxActions.of(space) if isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f" else None,
         stated_discrete=isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary),

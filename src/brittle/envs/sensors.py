@@ -83,9 +83,9 @@ def action_names(source: EnvSource) -> list[str]:
     """Of each discrete action, or each number of a Box action."""
     spaces = source.spaces
     names = _names_in(source, "action_names")
-    if source.is_atari:
-        with closing(source.make()) as game:
-            names = action_meanings(game)
+    with closing(source.make()) as env:
+        if not names and env.has_wrapper_attr("get_action_meanings"):
+            names = list(map(str, action_meanings(env)))
     if len(names) == spaces.actions.size:
         return names
     first = 0 if spaces.is_continuous else spaces.action_start

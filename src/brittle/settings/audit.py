@@ -21,6 +21,7 @@ from brittle.settings.groups import (
 from brittle.settings.option import Usage
 from brittle.settings.rules import Rule, check_rule, parse_rule
 from brittle.settings.values import (
+    CommaList,
     Count,
     Episodes,
     OneOrMore,
@@ -112,6 +113,8 @@ class AuditOptions(CommandOptions, RunOptions, InputOptions, AuditSettings):
     env: OptionalEnvName = None
     demos: Annotated[Any, NAMES_FILE] = None
     """Logged demonstrations, in place of watching the agent."""
+    feature_columns: CommaList[str] = ()
+    """The log's columns or arrays that hold the observation, in the environment's order."""
     require: Annotated[Repeated[str], Usage(repeatable=True)] = ()
     """A rule such as 'forced_actions>=5' or 'return[delay=2]>=400'. Exit 3 if broken."""
 

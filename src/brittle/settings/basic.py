@@ -20,7 +20,7 @@ from brittle.settings.groups import (
     ScoringSeeds,
     Training,
 )
-from brittle.settings.values import Code, Episodes, Steps, Watched
+from brittle.settings.values import Code, CommaList, Episodes, Steps, Watched
 
 
 class _OneAgent(CommandOptions, InputOptions):
@@ -71,7 +71,9 @@ class CloneOptions(CommandOptions, Progress, _Scoring, EnvOptions, OutFile):
     positional = ("demos", "env")
 
     demos: Annotated[Any, NAMES_FILE]
-    """A NumPy archive, a CSV or TSV log, or a Minari dataset's id or folder."""
+    """A log: a table, a NumPy or HDF5 archive, a folder of imitation's, or a Minari dataset's id or folder."""
+    feature_columns: CommaList[str] = ()
+    """The log's columns or arrays that hold the observation, in the environment's order."""
     env: EnvName
     method: Literal["dqfd", "bc"] | None = None
     """Deep Q-learning from demonstrations, which is the default for discrete actions; or behavioural cloning."""

@@ -10,7 +10,8 @@ def _maker(value: Value | None) -> Call | None:
     while isinstance(value, Computed) and value.call:
         source = value.call.operands[0]
         keeps_numbers = value.call.operator == "Cast" and source is not None and source.dtype.kind == "i"
-        if value.call.operator not in _RESHAPING and not keeps_numbers:
+        joins_nothing = value.call.operator == "Concat" and len(value.call.operands) == 1  # Unity's one branch
+        if value.call.operator not in _RESHAPING and not (keeps_numbers or joins_nothing):
             return value.call
         value = source
     return None

@@ -105,9 +105,9 @@ class Layers:
     def _ending_in(self, head: Layer, layers: Sequence[Layer]) -> list[Chain]:
         others = [other for other in self._heads(layers) if other is not head]
         own = [one for one in layers if one not in others and not any(_serves(one, other, head) for other in others)]
-        hidden = {layer.outputs for layer in layers if layer.kind == "linear"} - set(self.inputs)
+        unfed = {layer.inputs for layer in layers} - {layer.outputs for layer in layers if layer.kind == "linear"}
         found = chains(own, ordered=self.ordered)
-        return [chain for chain in found if chain[-1] is head and chain[0].inputs not in hidden]
+        return [chain for chain in found if chain[-1] is head and chain[0].inputs in (self.inputs or unfed)]
 
     def _joins_two_networks(self, chain: Chain) -> bool:
         """Where there are as many actions as features, one network's outputs fit another's inputs."""
@@ -130,7 +130,6 @@ class Layers:
     def _likeliest(self, readings: list[Chain]) -> list[Chain]:
         """Each test narrows them, unless it would leave none."""
         tests = (
-            lambda chain: chain[0].inputs in self.inputs,
             lambda chain: chain[-1].outputs % self.outputs == 0 if self.outputs else chain[-1].outputs > 1,
             lambda chain: all(says(" ".join(_tags(chain[-1], other[-1])), _ACTOR) for other in rivals(chain)),
             lambda chain: chain[-1].outputs == self.outputs,
@@ -182,8 +181,8 @@ class Layers:
         if not readings:
             sizes = ", ".join(f"{layer.name} ({layer.inputs} to {layer.outputs})" for layer in layers)
             raise InputError(
-                f"The layers of {self.file} do not form one chain: {sizes}. Name those that act, in order, with "
-                f"--acting NAME,NAME. If the network has branches that join: {WAY_OUT}"
+                f"The layers of {self.file} do not form one chain from the observation to the actions: {sizes}. "
+                f"Name those that act, in order, with --acting NAME,NAME. If it has branches that join: {WAY_OUT}"
             )
         chain, *rivals = self._likeliest(readings)
         if not parts:

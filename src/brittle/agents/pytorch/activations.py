@@ -14,6 +14,8 @@ def _places(chain: Chain, numbering: Numbering) -> Places:
     """Of the gaps between two linear layers, one at most holds an activation."""
     places = numbering.activations_between([layer.name for layer in chain])
     linear = [index for index, layer in enumerate(chain) if layer.kind == "linear"]
+    if chain[0].is_embedding and places:
+        places[0] = None
     for gap in range(linear[0]):
         places[gap] = None if places[gap] and chain[gap].is_numbered and chain[gap + 1].is_numbered else False
     for start, stop in itertools.pairwise(linear):
@@ -43,7 +45,7 @@ def activations_of(chain: Chain, numbering: Numbering, given: str | None, file: 
     places = _places(chain, numbering)
     is_linear = all(place is False for place in places)
     if is_linear and not numbering.knows_modules and all(layer.kind == "linear" for layer in chain):
-        places = [None] * len(places)
+        places[:] = [None] * len(places)
     if ending is None and not is_list:
         hidden, _ = _readings(chain, places, named[0] or "relu")
         raise InputError(

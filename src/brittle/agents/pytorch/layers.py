@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -27,6 +27,7 @@ class Layer:
     inputs: int
     outputs: int
     keys: frozenset[str]  # of the tensors that it accounts for
+    is_embedding: bool = False  # a linear layer of one-hot states, which an activation may or may not follow
 
     @property
     def path(self) -> list[str]:
@@ -73,7 +74,8 @@ def _layer(name: str, own: Tensors, previous: Layer | None, n_states: int) -> La
         is_embedding = len(used) == 1 and len(weight) == n_states and says(name, r"emb\w*|\w*embedding")
         weight = weight.T if is_embedding else weight
         noise = [key for key in own if says(key, _NOISE)]
-        return made("linear", used + noise, weight.shape[1], len(weight), weight, *(own[key] for key in used[1:]))
+        layer = made("linear", used + noise, weight.shape[1], len(weight), weight, *(own[key] for key in used[1:]))
+        return replace(layer, is_embedding=is_embedding)
     if weight.ndim != 1:
         return None
     if len(used) == 2:
