@@ -4,7 +4,7 @@ import pandas as pd
 
 from brittle.report.words import figure
 
-PAGES = ("methods/faults.md", "methods/harden.md")
+PAGES = ("logs.md", "methods/faults.md", "methods/harden.md")
 FAULT_AGENTS = {
     "cartpole": "PPO, CartPole-v1",
     "lunarlander": "PPO, LunarLander-v3",
@@ -67,4 +67,11 @@ def hardening(results):
     return [*header, "Minutes", "Worse in some seed"], rows
 
 
-TABLES = {"faults": faults, "hardening": hardening}
+def log_loading(results):
+    table = pd.read_csv(results / "log_loading.csv")
+    table["cell"] = [f"{row.seconds:.1f} s, {row.megabytes:,} MB" for row in table.itertuples()]
+    cells = table.pivot(index="log", columns="steps", values="cell")
+    return ["Log", *(f"{steps:,} steps" for steps in cells)], [[f"`{log}`", *row] for log, row in cells.iterrows()]
+
+
+TABLES = {"faults": faults, "hardening": hardening, "log_loading": log_loading}

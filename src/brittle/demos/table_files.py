@@ -18,7 +18,7 @@ import pandas as pd
 from brittle.demos.action_columns import opens_action
 from brittle.demos.cells import Cells
 from brittle.demos.names import has_role, plain
-from brittle.errors import InputError, import_extra
+from brittle.errors import InputError, as_input_error, import_extra
 from brittle.limits import MAX_DEMOS_BYTES, check_size
 
 _IGNORED = r"seed|infos?"
@@ -157,9 +157,10 @@ def _of_records(table: Any, path: Path) -> Cells:
 
 def _read_json_lines(path: Path) -> Cells:
     _check_unpacked_size(path)
-    with _as_text(path) as file:
+    with _as_text(path) as file, as_input_error(f"{path} is not JSON Lines: UTF-8, with one object on each line"):
         parts = pd.read_json(file, lines=True, chunksize=50_000, dtype=False, precise_float=True)  # pyright: ignore
-        return _of_records(pd.concat(parts), path)
+        table = pd.concat(parts)
+    return _of_records(table, path)
 
 
 def _read_parquet(path: Path) -> Cells:
