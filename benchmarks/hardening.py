@@ -4,7 +4,6 @@ Rows that the file has are not measured again. Each run takes one core, so that 
 """
 
 import argparse
-import csv
 import json
 import subprocess
 import sys
@@ -12,8 +11,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
+from tables import add_rows, rows_of
+
 ROOT = Path(__file__).resolve().parent.parent
-TABLE = ROOT / "results" / "harden.csv"
+TABLE = "harden.csv"
 HEADLINES = {"sensors": "halving_epsilon", "actions": "forced_actions", "faults": "halving_delay"}
 
 
@@ -66,16 +67,11 @@ def main():
     parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="holds real/zoo and cases")
     parser.add_argument("--at-once", type=int, default=2)
     options = parser.parse_args()
-    rows = list(csv.DictReader(TABLE.read_text().splitlines())) if TABLE.exists() else []
-    known = {(row["agent"], row["against"], int(row["seed"])) for row in rows}
+    known = {(row["agent"], row["against"], int(row["seed"])) for row in rows_of(TABLE)}
     with ThreadPoolExecutor(options.at_once) as pool:
         waiting = [pool.submit(measure, options.folder, *run) for run in runs(options.shared) if run[:3] not in known]
         for row in filter(None, (done.result() for done in as_completed(waiting))):
-            rows.append(row)
-            with TABLE.open("w", newline="") as file:
-                writer = csv.DictWriter(file, list(row), lineterminator="\n")
-                writer.writeheader()
-                writer.writerows(rows)
+            add_rows(TABLE, [row])
 
 
 if __name__ == "__main__":

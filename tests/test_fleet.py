@@ -17,8 +17,10 @@ from brittle.commands.byzantine import plan
 from brittle.envs.batch import TwinEnv, _host_group, training_env
 from brittle.envs.guarded import GuardedEnv
 from brittle.fleet import aggregators
-from brittle.fleet.detection import REASONS, action_log_ratios
-from brittle.fleet.faults import opposite_meanings
+from brittle.fleet.detection import action_log_ratios
+from brittle.fleet.diagnosis import PLAIN, events
+from brittle.fleet.evidence import _ratios
+from brittle.fleet.faults import FAULTS, opposite_meanings
 from brittle.learn.driver import train
 from brittle.learn.rollout import Transitions
 from brittle.runs import context
@@ -87,6 +89,32 @@ def test_the_other_faults():
     assert (flipped.reward == -1).all() and (flipped.score == 1).all()
     noise = (faulty_steps("noisy-observations", noise=0.3).obs - clean.obs).std((0, 1))
     np.testing.assert_allclose(noise, 0.3 * plan("CartPole-v1").task.survey.observations.std(0), rtol=0.1)
+
+
+def test_scaled_rewards_and_stale_observations():
+    _, healthy, _ = pushing_left(fleet_on_cartpole(dose=NO_FAULT)[1], 10)
+    _, workers = fleet_on_cartpole(fault="scaled-reward", reward_factor=0.25)
+    faulty = np.asarray(workers.schedule.faulty)
+    np.testing.assert_array_equal(pushing_left(workers, 10)[1].reward, np.tile(np.where(faulty, 0.25, 1), (50, 1)))
+    stale = pushing_left(fleet_on_cartpole(fault="stale-observations")[1], 10)[1]
+    np.testing.assert_array_equal(stale.next_obs[1:, faulty], healthy.obs[:-1, faulty])
+    np.testing.assert_array_equal(stale.next_obs[:, ~faulty], healthy.next_obs[:, ~faulty])
+
+
+def test_colluding_gradients_by_hand():
+    gradients = jnp.array([[1.0], [1], [1], [3], [3], [3], [50], [50]])
+    faulty = jnp.arange(8) >= 6
+    details = plan("CartPole-v1", gradient_factor=5).details
+    np.testing.assert_allclose(FAULTS["ipm"].gradient(gradients, faulty, details), -10)
+    # Two liars need three of the six others on their side, which they have at the mean.
+    np.testing.assert_allclose(FAULTS["alie"].gradient(gradients, faulty, details), 2, atol=1e-5)
+    three = FAULTS["alie"].gradient(gradients.at[0].set(2).at[3].set(2)[::-1], jnp.arange(8) < 3, details)
+    assert three[0, 0] == pytest.approx(1.8 - 0.2533 * np.sqrt(0.56), abs=1e-3)
+
+
+def test_evidence_averages_one_over_the_workers_whatever_their_scores():
+    scores = jnp.asarray(np.random.default_rng(0).standard_cauchy((9, 5)), jnp.float32)
+    np.testing.assert_allclose(_ratios(scores, jnp.ones((9, 5), bool)).mean(1), 1, rtol=1e-3)
 
 
 def test_opposites():
@@ -159,7 +187,7 @@ def test_nan_and_infinity_never_reach_the_weights(defence):
         obs, steps.action, steps.reward.at[0, second].set(np.inf), steps.next_obs, steps.terminated, steps.truncated
     )
     state = server.init(jax.random.key(0))
-    after = jax.jit(type(server).update)(server, state, batch, workers.schedule.faulty, 0.0)
+    after = jax.jit(type(server).update)(server, state, batch, (workers.schedule.faulty, 0), 0.0)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(after))
     assert not np.array_equal(after.a2c.parameters, state.a2c.parameters)
     assert after.left_out.sum() == 3
@@ -178,15 +206,17 @@ def test_a_worker_that_is_away_gathers_no_evidence_and_gives_no_gradient():
         steps.truncated,
         missing=np.tile(away, (5, 1)),
     )
+    evidence = state.detector.evidence._replace(nats=jnp.ones_like(state.detector.evidence.nats))
+    counts = jnp.zeros((16, 3), jnp.int32).at[:8].set(60)
     state = state._replace(
-        detector=state.detector._replace(outcome_evidence=jnp.ones((4, 16)), block_steps=jnp.int32(60))
+        detector=state.detector._replace(evidence=evidence, block_counts=counts, block_steps=jnp.int32(60))
     )
     update = jax.jit(type(server).update)
     after, other = (
         update(server, state, sent, (), 0.0) for sent in (batch, batch._replace(reward=batch.reward + away[None]))
     )
     np.testing.assert_array_equal(after.a2c.parameters, other.a2c.parameters)
-    np.testing.assert_array_equal(after.detector.outcome_evidence == 1, np.tile(away, (4, 1)))
+    np.testing.assert_array_equal((after.detector.evidence.nats == 1).all((0, 2)), away)
     np.testing.assert_array_equal(after.left_out, state.left_out)
 
 
@@ -199,10 +229,11 @@ def test_each_likelihood_ratio_has_mean_one_for_a_healthy_worker():
 @pytest.mark.parametrize(
     ("fault", "recorded", "reason"),
     [
-        ("opposite", "executed", 0),
-        ("noisy-observations", None, 1),
-        ("opposite", "intended", 2),
-        ("flipped-reward", None, 3),
+        ("opposite", "executed", "unlikely-actions"),
+        ("noisy-observations", None, "observations"),
+        ("opposite", "intended", "other-actions"),
+        ("flipped-reward", None, "rewards"),
+        ("alie", None, "gradients"),
     ],
 )
 def test_quarantine_names_the_faulty_workers_and_lets_them_back(fault, recorded, reason):
@@ -210,10 +241,10 @@ def test_quarantine_names_the_faulty_workers_and_lets_them_back(fault, recorded,
         4, Dose(2, 1.0), recorded, "quarantine", fault=fault, fault_start=20_000, fault_stop=70_000
     )
     state, faulty = train(server, workers, 120_000, 0).learner_state, np.asarray(workers.schedule.faulty)
-    events = [event for event in state.history.events() if faulty[event["worker"]]]
-    assert len(events) == 4
-    assert all(event["first_flagged"] < 50_000 and event["released"] > 70_000 for event in events)
-    assert REASONS[reason] in {event["reason"] for event in events}
+    found = [event for event in events(server.tests.model, state.detector, state.history) if faulty[event["worker"]]]
+    assert len(found) == 4
+    assert all(event["first_flagged"] < 50_000 and event["released"] > 70_000 for event in found)
+    assert any(reason.removesuffix("s") in event["fault"] for event in found)
     assert state.left_out[faulty].min() > 250
     assert state.left_out[~faulty].mean() < 0.01 * 1500
 
@@ -231,7 +262,7 @@ def test_the_public_detector_and_wrapper():
             obs[worker] = rows[-1][3]
     columns = [np.reshape(column, (1500, 6, *np.shape(column[0]))) for column in zip(*rows, strict=True)]
     assert np.flatnonzero(detector.update(*columns)).tolist() == [2]
-    assert detector.events()[0]["reason"] == REASONS[2]
+    assert detector.events()[0]["reason"] == PLAIN["effects"].reason
     with pytest.raises(InputError, match="not logits"):
         detector.update(*columns[:-1], np.log(columns[-1]))
 
@@ -257,7 +288,7 @@ def test_a_sweep_shows_the_harm_and_the_cure(tmp_path):
         faulty=4,
         rates=1,
         defences="none,quarantine",
-        steps=150_000,
+        steps=400_000,
         seeds=1,
         episodes=10,
         jobs=1,

@@ -231,7 +231,7 @@ from brittle.envs.actions import DiscreteActions
 from brittle.learn import actor_critic as ac
 from brittle.learn.rollout import Transitions
 networks = ac.new_networks(n.make_inputs((84, 84, 4), scale=255, image=True), 6, 0, n.NATURE_CNN)
-a2c = ac.A2C(*networks, 1.0, ac.a2c_config("image", "paper"), DiscreteActions(6))
+a2c = ac.A2C(*networks, 1.0, ac.a2c_config("image", DiscreteActions(6), "paper"), DiscreteActions(6))
 rng, never = np.random.default_rng(0), np.zeros((5, 16), bool)
 state, update = a2c.init(None), jax.jit(ac.A2C.update)
 for frames in rng.integers(255, size=(4, 5, 16, 4, 84, 84), dtype=np.uint8):
@@ -247,9 +247,9 @@ print(hashlib.sha256(np.asarray(state.parameters)).hexdigest())
 
 
 def test_on_images_the_rate_falls_in_the_last_fifth():
-    config = a2c_config("image", "compact")
+    config = a2c_config("image", DiscreteActions(6), "compact")
     np.testing.assert_allclose([config.learning_rate(at) for at in (0, 80, 90, 100)], [1e-3, 1e-3, 5e-4, 0], 1e-5)
-    assert config == a2c_config("image", "compact")  # else each run would compile anew
+    assert config == a2c_config("image", DiscreteActions(6), "compact")  # else each run would compile anew
 
 
 def test_on_images_the_policy_gradient_is_in_units_of_the_usual_advantage():

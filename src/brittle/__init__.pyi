@@ -3,6 +3,7 @@ from .api import audit as audit
 from .api import byzantine as byzantine
 from .api import clone as clone
 from .api import compare as compare
+from .api import detect as detect
 from .api import evaluate as evaluate
 from .api import harden as harden
 from .api import load_agent as load_agent

@@ -6,6 +6,7 @@ from brittle.settings.signature import twin
 audit = twin(entry.audit)
 harden = twin(entry.harden)
 byzantine = twin(entry.byzantine)
+detect = twin(entry.detect)
 reproduce = twin(entry.reproduce)
 evaluate = twin(entry.evaluate)
 train = twin(entry.train)

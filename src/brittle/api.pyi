@@ -36,10 +36,14 @@ def audit(
     tolerated_loss: float | None = 0.05,
     fail_below: float | None = None,
     demos: Any = None,
+    feature_columns: Iterable[str] | str | None = (),
     require: Iterable[str] | str | None = (),
     vecnormalize: str | Path | None = None,
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
     output: str | None = None,
     action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
@@ -82,10 +86,16 @@ def audit(
         tolerated_loss: The share of its gain that CRoP may cost the agent. Default: 0.05.
         fail_below: The return that counts as failure; by default half-way to the best blind play.
         demos: Logged demonstrations, in place of watching the agent.
+        feature_columns: The log's columns or arrays that hold the observation, in the environment's order.
         require: A rule such as 'forced_actions>=5' or 'return[delay=2]>=400'. Exit 3 if broken. Repeatable.
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
         output: The ONNX output that holds scores or actions.
         action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
             1. One of env, unit.
@@ -122,6 +132,9 @@ def harden(
     vecnormalize: str | Path | None = None,
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
     output: str | None = None,
     action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
@@ -160,6 +173,11 @@ def harden(
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
         output: The ONNX output that holds scores or actions.
         action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
             1. One of env, unit.
@@ -209,6 +227,7 @@ def byzantine(
     opposites: Mapping[int, int] | str | None = None,
     stuck_action: int | None = None,
     noise: float | None = 0.5,
+    reward_factor: float | None = 10.0,
     gradient_factor: float | None = 100.0,
     fault_start: int | None = 0,
     fault_stop: int | None = None,
@@ -244,8 +263,8 @@ def byzantine(
         wrappers: A wrapper as module:name or file.py:name. Repeatable.
         frame_stack: Stack so many observations. Default: 1.
         max_steps: The cap on an episode's steps: by default its own limit, or 10,000.
-        fault: One of opposite, random, stuck, flipped-reward, noisy-observations, sign-flip, scaling, nan. Default:
-            opposite.
+        fault: One of opposite, random, stuck, flipped-reward, scaled-reward, noisy-observations, stale-
+            observations, sign-flip, scaling, alie, ipm, nan. Default: opposite.
         faulty: How many workers are faulty. Default: 1.
         rates: Shares of a faulty worker's steps; by default 0,0.05,0.1,0.2,1.
         wrong_steps: How many of an update's 5 steps are wrong.
@@ -254,7 +273,8 @@ def byzantine(
         opposites: Pairs of opposite actions, as in 1:3,0:2.
         stuck_action: For stuck; by default the first.
         noise: For noisy-observations, in feature spreads. Default: 0.5.
-        gradient_factor: For scaling. Default: 100.0.
+        reward_factor: For scaled-reward; 0 is a dead reward. Default: 10.0.
+        gradient_factor: For scaling and ipm. Default: 100.0.
         fault_start: The step at which faults begin. Default: 0.
         fault_stop: The step at which they end.
         remote_workers: Workers are Ray actors; without --ray, on this machine.
@@ -267,6 +287,49 @@ def byzantine(
         jobs: Processes at once; by default one a core.
         ray: Run on a Ray cluster: HOST:PORT, auto, or local to start one.
         out: The run folder; by default under brittle-runs. The same command resumes.
+        config: A TOML file with any of these options. Those given directly win.
+    """
+
+def detect(
+    log: Any = None,
+    *,
+    agent: Any = None,
+    false_alarm_rate: float | None = 0.01,
+    feature_columns: Iterable[str] | str | None = (),
+    out: str | Path | None = None,
+    vecnormalize: str | Path | None = None,
+    no_vecnormalize: bool | None = False,
+    activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
+    output: str | None = None,
+    action_units: Literal["env", "unit"] | None = None,
+    env_timeout: float | None = 60.0,
+    seed: int | None = 0,
+    config: str | Path | None = None,
+) -> Detection:
+    """Find the faulty workers in a fleet's log: who, since when and why. Exit 3 if any is flagged.
+
+    Args:
+        log: A log with a worker column, in any format that clone reads.
+        agent: The agent that the workers ran, or one like it, to test their actions against.
+        false_alarm_rate: The chance that anyone in a healthy fleet is flagged. Default: 0.01.
+        feature_columns: The log's columns or arrays that hold the observation.
+        out: The run folder; by default under brittle-runs.
+        vecnormalize: The agent's VecNormalize statistics.
+        no_vecnormalize: State that observations were not normalised.
+        activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
+        output: The ONNX output that holds scores or actions.
+        action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
+            1. One of env, unit.
+        env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
+        seed: The root of all training and attack randomness. Default: 0.
         config: A TOML file with any of these options. Those given directly win.
     """
 
@@ -317,6 +380,9 @@ def evaluate(
     vecnormalize: str | Path | None = None,
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
     output: str | None = None,
     action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
@@ -340,6 +406,11 @@ def evaluate(
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
         output: The ONNX output that holds scores or actions.
         action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
             1. One of env, unit.
@@ -400,6 +471,9 @@ def record(
     vecnormalize: str | Path | None = None,
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
     output: str | None = None,
     action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
@@ -424,6 +498,11 @@ def record(
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
         output: The ONNX output that holds scores or actions.
         action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
             1. One of env, unit.
@@ -444,6 +523,7 @@ def clone(
     out: str | Path | None = None,
     force: bool | None = False,
     episodes: int | None = 100,
+    feature_columns: Iterable[str] | str | None = (),
     method: Literal["dqfd", "bc"] | None = None,
     memory: bool | None = False,
     steps: int | None = None,
@@ -460,11 +540,12 @@ def clone(
     """Copy an agent from demonstrations.
 
     Args:
-        demos: A NumPy archive, a CSV or TSV log, or a Minari dataset's id or folder.
+        demos: A log: a table, a NumPy or HDF5 archive, a folder of imitation's, or a Minari dataset's id or folder.
         env: A Gymnasium id, module:EnvId, or a factory as module:name or file.py:name.
         out: The file to write.
         force: Replace a file that brittle did not write.
         episodes: Scored episodes. Default: 100.
+        feature_columns: The log's columns or arrays that hold the observation, in the environment's order.
         method: Deep Q-learning from demonstrations, which is the default for discrete actions; or behavioural
             cloning. One of dqfd, bc.
         memory: The watched agent has a memory, so give the copy the history that fits it best.
@@ -496,6 +577,9 @@ def replay(
     vecnormalize: str | Path | None = None,
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
     output: str | None = None,
     action_units: Literal["env", "unit"] | None = None,
     env_timeout: float | None = 60.0,
@@ -512,6 +596,11 @@ def replay(
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
         output: The ONNX output that holds scores or actions.
         action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
             1. One of env, unit.
@@ -546,6 +635,9 @@ def load_agent(
     vecnormalize: str | Path | None = None,
     no_vecnormalize: bool | None = False,
     activation: str | None = None,
+    acting: str | None = None,
+    head: Literal["quantiles", "quantiles-first", "atoms", "gaussian", "squashed"] | None = None,
+    pixels: Literal["raw", "unit"] | None = None,
     output: str | None = None,
     action_units: Literal["env", "unit"] | None = None,
     sampled: bool | None = False,
@@ -566,6 +658,11 @@ def load_agent(
         vecnormalize: The agent's VecNormalize statistics.
         no_vecnormalize: State that observations were not normalised.
         activation: A state dict's activation, such as relu; or one for each layer, with commas.
+        acting: The part of a checkpoint that acts, or its layers in order, with commas; or a Keras model's last
+            layer.
+        head: What a network gives, where that is several numbers for each action. One of quantiles, quantiles-
+            first, atoms, gaussian, squashed.
+        pixels: Whether a network takes pixels from 0 to 255, or divided by 255. One of raw, unit.
         output: The ONNX output that holds scores or actions.
         action_units: Whether ONNX, a state dict or code gives Box actions in the environment's units, or from -1 to
             1. One of env, unit.

@@ -24,6 +24,7 @@ from brittle.settings.basic import (
     TrainOptions,
 )
 from brittle.settings.byzantine import ByzantineOptions
+from brittle.settings.detect import DetectOptions
 from brittle.settings.harden import HardenOptions
 from brittle.settings.reproduce import ReproduceOptions
 
@@ -49,6 +50,18 @@ def harden(options: HardenOptions) -> None:
 
 def byzantine(options: ByzantineOptions) -> None:
     _finish(entry.byzantine(options))
+
+
+def detect(options: DetectOptions) -> None:
+    with redirect_stdout(sys.stderr):
+        results = entry.detect(options)
+    if not options.as_json:
+        return _finish(results)
+    workers = [finding.details for name, finding in results.findings.items() if name != "flagged"]
+    said = {"notes": results.notes, "warnings": results.warnings, "report": f"{results.folder}/report.html"}
+    say(json.dumps({"flagged": results.flagged, "workers": workers} | said))
+    if results.flagged:
+        raise typer.Exit(GATE_FAILED)
 
 
 def reproduce(options: ReproduceOptions) -> None:
@@ -110,7 +123,7 @@ def compare(options: CompareOptions) -> None:
         raise typer.Exit(GATE_FAILED)
 
 
-COMMANDS = (audit, harden, byzantine, reproduce, evaluate, train, record, clone, report, replay, compare)
+COMMANDS = (audit, harden, byzantine, detect, reproduce, evaluate, train, record, clone, report, replay, compare)
 
 
 def run(words: list[str]) -> int:

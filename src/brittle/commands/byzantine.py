@@ -34,7 +34,7 @@ def _details(task: Task, settings: ByzantineSettings) -> Details:
     if settings.fault == "opposite":
         with task.source.make() as env:
             opposites = opposites_of(env, settings.opposites)
-    if FAULTS[settings.fault].target == "observation" and spaces.categorical.all():
+    if settings.fault == "noisy-observations" and spaces.categorical.all():
         raise InputError(f"{task.source.name} has discrete observations, which take no noise. Choose another --fault.")
     if FAULTS[settings.fault].target == "gradient" and settings.wrong_steps:
         raise InputError("A gradient stands for a whole update. Leave out --wrong-steps.")
@@ -44,7 +44,8 @@ def _details(task: Task, settings: ByzantineSettings) -> Details:
             f"--stuck-action must be from {spaces.action_start} to {spaces.action_start + spaces.n_actions - 1}."
         )
     noise = np.asarray(settings.noise * observations.std(0, dtype=np.float32) * ~spaces.categorical, np.float32)
-    return Details(opposites.astype(np.int32), np.int32(stuck), noise, np.float32(settings.gradient_factor))
+    factors = map(np.float32, (settings.gradient_factor, settings.reward_factor))
+    return Details(opposites.astype(np.int32), np.int32(stuck), noise, *factors)
 
 
 def _check_faults_happen(fleet: study.Fleet) -> None:
@@ -70,10 +71,11 @@ def _check_faults_happen(fleet: study.Fleet) -> None:
         "opposite": (details.opposites == np.arange(len(details.opposites))).all(),
         "noisy-observations": not details.noise.any(),
         "scaling": details.gradient_factor == 1,
+        "scaled-reward": details.reward_factor == 1,
     }
     if unchanged.get(settings.fault):
         raise InputError(
-            f"The fault {settings.fault} would change nothing here. Check --opposites, --noise or --gradient-factor."
+            f"The fault {settings.fault} would change nothing here. Check --opposites, --noise or its factor."
         )
 
 
@@ -82,6 +84,8 @@ def _fleet(options: ByzantineOptions) -> study.Fleet:
     for option, names, known in (("fault", [settings.fault], FAULTS), ("defences", settings.defences, AGGREGATORS)):
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"--{option} cannot be {unknown[0]!r}: choose from {', '.join(known)}.")
+    if settings.fault in ("alie", "ipm") and max(settings.faulty) == settings.workers:
+        raise InputError(f"The fault {settings.fault} is made of the honest workers' gradients. Leave one honest.")
     if settings.remote_workers and FAULTS[settings.fault].target == "gradient":
         raise InputError(
             f"Remote workers send steps, not gradients, so they cannot have the fault {settings.fault}. "

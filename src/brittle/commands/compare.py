@@ -108,6 +108,8 @@ def compare(options: CompareOptions) -> Comparison:
     new = opened_run(options.after)
     settings = old.results.settings
     later = new.results.settings
+    if "detect" in (settings["command"], later["command"]):
+        raise InputError("A run of `detect` has no returns to compare.")
     for key in ("command", "paper", "env"):
         if settings.get(key) != later.get(key):
             raise InputError(f"The runs differ in {key}, {settings[key]} and {later[key]}, so they cannot be compared.")

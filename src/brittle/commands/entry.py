@@ -24,6 +24,7 @@ from brittle.settings.basic import (
     TrainOptions,
 )
 from brittle.settings.byzantine import ByzantineOptions
+from brittle.settings.detect import DetectOptions
 from brittle.settings.groups import EnvChanges, EnvTimeout, RunOptions
 from brittle.settings.harden import HardenOptions
 from brittle.settings.reproduce import ReproduceOptions
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from brittle.agents.base import Agent
     from brittle.commands.clone import Copy
     from brittle.commands.compare import Comparison
+    from brittle.commands.detect import Detection
     from brittle.commands.evaluate import Evaluation
     from brittle.commands.replay import Replayed
     from brittle.demos.base import Demonstrations
@@ -94,6 +96,13 @@ def byzantine(options: ByzantineOptions) -> "Results":
         from brittle.commands.byzantine import byzantine
 
         return byzantine(options, execution)
+
+
+def detect(options: DetectOptions) -> "Detection":
+    with _running(options):
+        from brittle.commands.detect import detect
+
+        return detect(options)
 
 
 def reproduce(options: ReproduceOptions) -> "Results":

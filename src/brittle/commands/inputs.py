@@ -44,13 +44,13 @@ def user_files(source: EnvSource, read: Iterable[Path]) -> set[Path]:
     return {*read, *usercode.code_files(), *source.code_files}
 
 
-def _load_options(options: AgentFormat) -> LoadOptions:
+def load_options(options: AgentFormat) -> LoadOptions:
     return LoadOptions(**options.part(AgentFormat).model_dump())
 
 
 def open_agent(agent: Any, env: EnvLike | EnvSource | None, options: InputOptions) -> tuple[Agent, EnvSource]:
     source = None if env is None else open_source(env, options)
-    loaded = read_agent(agent, source, _load_options(options))
+    loaded = read_agent(agent, source, load_options(options))
     if source is None:
         # A name from a file must be a registered id: `module:name` would import what the file says.
         if loaded.origin.env is None or ":" in loaded.origin.env:
@@ -75,7 +75,7 @@ def load_agent(options: LoadAgentOptions) -> Agent:
         return open_agent(options.agent, options.env, options)[0]
     if unused := options.model_fields_set & EnvOptions.model_fields.keys() - {"env_timeout"}:
         raise InputError(f"{min(unused)} describes the environment. Give env too.")
-    return with_sampling(read_agent(options.agent, None, _load_options(options)), options.sampled)
+    return with_sampling(read_agent(options.agent, None, load_options(options)), options.sampled)
 
 
 def crop(agent: Agent, values: str | Path, omega: float) -> Agent:

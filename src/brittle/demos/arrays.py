@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from brittle.demos.log import Log, read_counters, read_flags, read_labels
+from brittle.demos.log import Log, read_counters, read_flags, read_labels, read_workers
 from brittle.demos.names import FLAGS, find_roles, plain, unread_ends
+from brittle.demos.probabilities import read_probabilities
 from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
@@ -32,7 +33,10 @@ def _imitation(arrays: Any) -> Log:
     rows = np.arange(len(actions)) + episode
     ends = np.zeros(len(actions), bool)
     ends[stops - 1] = arrays["terminal"]
-    return Log(observations[rows], actions, arrays.get("rews"), observations[rows + 1], ends, episode=episode)
+    ids = {name: arrays[name] for name in find_roles(arrays).get("worker", ())}
+    workers = read_workers({name: one[episode] if len(one) == len(stops) else one for name, one in ids.items()})
+    following = observations[rows + 1]
+    return Log(observations[rows], actions, arrays.get("rews"), following, ends, episode=episode, **workers)
 
 
 def _named(arrays: Any, pattern: str) -> str | None:
@@ -67,11 +71,19 @@ def _filled(log: Log, axes: tuple[int, ...]) -> np.ndarray:
     return filled.ravel() | doubtful | log.flagged
 
 
-def _is_stacked(actions: np.ndarray, seen: np.ndarray, spaces: Spaces) -> bool:
+def _is_stacked(actions: np.ndarray, seen: np.ndarray, rewards: np.ndarray | None, spaces: Spaces | None) -> bool:
     """Whether a second axis counts environments or episodes, and not the numbers of one action."""
     if actions.ndim < 2 or actions.shape[1] < 2 or seen.shape[:2] != actions.shape[:2]:
         return False
+    if spaces is None:
+        return rewards.shape[:2] == actions.shape[:2] if rewards is not None else seen.ndim > 2
     return actions.shape[1:] != spaces.actions.shape and math.prod(seen.shape[1:]) != math.prod(spaces.shape)
+
+
+def _workers_along(axes: tuple[int, ...], ids: dict[str, np.ndarray]) -> dict[str, Any]:
+    """A log's fields for a fleet that lies along one axis: that which has a name for each, or else the shorter."""
+    names = next((values for values in ids.values() if len(values) in axes), np.arange(min(axes)))
+    return read_workers({"worker": names[np.indices(axes)[int(axes[1] == len(names))].ravel()]})
 
 
 def _stated_actions(arrays: Any) -> dict[str, Any]:
@@ -84,10 +96,12 @@ def _stated_actions(arrays: Any) -> dict[str, Any]:
     return {"stated_box": BoxActions(tuple(low.ravel().tolist()), tuple(high.ravel().tolist()), low.shape)}
 
 
-def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str, source: EnvSource) -> Log:
+def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str, source: EnvSource | None) -> Log:
     actions = arrays[roles["action"][0]]
     seen = arrays[observations]
-    stacked = _is_stacked(actions, seen, source.spaces)
+    stacked = _is_stacked(
+        actions, seen, arrays[roles["reward"][0]] if "reward" in roles else None, source and source.spaces
+    )
     axes = actions.shape[: 1 + stacked]
     count = math.prod(axes)
     kept = np.ones(count, bool)
@@ -120,11 +134,15 @@ def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str, source
     episode = read_labels(labels) if (labels := each_step("episode")) else None
     if episode is None and (lengths := _named(arrays, _LENGTHS)) and not (stacked and roles.keys() & FLAGS):
         episode, kept = _episodes_by_length(arrays[lengths], axes, lengths)
-    workers = ()
-    if ids := each_step("worker"):
-        workers = (read_labels(ids),)
-    elif stacked and (labels or episode is None):
-        workers = tuple(np.indices(axes).reshape(2, count)[::-1])
+    ids = {name: arrays[name].ravel() for name in roles.get("worker", ())}
+    workers = read_workers({name: values for name, values in ids.items() if len(values) == count})
+    if not workers and stacked and source is None:
+        workers = _workers_along(axes, ids)
+    elif not workers and stacked and (labels or episode is None):
+        workers = {"workers": tuple(np.indices(axes).reshape(2, count)[::-1])}
+    policy = {}
+    if source is None:
+        policy, _ = read_probabilities(arrays, lambda names: np.column_stack([rows(name) for name in names]))
     following = _named(arrays, _NEXT_OBSERVATIONS)
     taken = {name for names in roles.values() for name in names}
     log = Log(
@@ -132,10 +150,11 @@ def _by_name(arrays: Any, roles: dict[str, list[str]], observations: str, source
         actions=rows(roles["action"][0]),
         rewards=rows(roles["reward"][0]) if "reward" in roles else None,
         next_observations=rows(following) if following else None,
-        workers=workers,
         episode=episode,
-        masks=rows(roles["mask"][0]) if "mask" in roles and source.is_masked else None,
+        masks=rows(roles["mask"][0]) if "mask" in roles and (source is None or source.is_masked) else None,
         notes=unread_ends(name for name in arrays if name not in taken),
+        **workers,
+        **policy,
         **_stated_actions(arrays),
         **read_flags(roles, flags),
         **read_counters(numbers("step"), numbers("clock", "index")),
@@ -168,14 +187,19 @@ def _with_features(arrays: Any, features: Sequence[str], path: Path) -> Any:
     return chosen | {name: arrays[name] for name in others}
 
 
-def log_in(arrays: Mapping[str, np.ndarray], path: Path, source: EnvSource, features: Sequence[str] = ()) -> Log:
+def log_in(arrays: Mapping[str, np.ndarray], path: Path, source: EnvSource | None, features: Sequence[str] = ()) -> Log:
     if {"obs", "acts", "indices"} <= set(arrays):
         return _imitation(arrays)
     arrays = _with_features(arrays, features, path) if features else arrays
     roles = find_roles(arrays)
     observations = _named(arrays, _OBSERVATIONS)
     if observations and "action" in roles:
-        return _by_name(arrays, roles, observations, source)
+        log = _by_name(arrays, roles, observations, source)
+        return (
+            replace(log, feature_names=tuple(features))
+            if len(features) == math.prod(log.observations.shape[1:])
+            else log
+        )
     remedy = "Name the arrays that hold the observations with --feature-columns." if "action" in roles else ""
     held = ", ".join(sorted(arrays)[:8]) or "nothing"
     raise InputError(f"{path} holds {held}; brittle needs `observations` and `actions`. {remedy}".strip())

@@ -8,6 +8,7 @@ import numpy as np
 
 from brittle.demos.arrays import log_in
 from brittle.demos.log import Log
+from brittle.demos.names import has_role
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError, import_extra
 from brittle.limits import MAX_DEMOS_BYTES, check_file, check_size
@@ -48,7 +49,18 @@ def _steps(column: Any, name: str) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False).reshape(shape)
 
 
-def read_arrow(folder: Path, source: EnvSource) -> Log:
+def _workers(batches: list[Any], columns: list[str]) -> dict[str, np.ndarray]:
+    """Of each episode: from a column, or from its first step's `info`, which is read as plain JSON."""
+    records = []
+    for batch in batches:
+        for row in range(len(batch)):
+            infos = batch["infos"][row] if "infos" in columns else None
+            record = json.loads(infos[0].as_py()) if infos and infos.is_valid else {}
+            records.append(record | {name: batch[name][row].as_py() for name in columns if has_role(name, "worker")})
+    return {name: np.array([one[name] for one in records]) for name in records[0] if has_role(name, "worker")}
+
+
+def read_arrow(folder: Path, source: EnvSource | None) -> Log:
     batches = [batch for batch in _batches(folder) if len(batch)]
     if not batches:
         raise InputError(f"{folder} holds no episodes.")
@@ -62,4 +74,5 @@ def read_arrow(folder: Path, source: EnvSource) -> Log:
     arrays = {name: np.concatenate([_steps(batch[name], name) for batch in batches]) for name in listed}
     arrays["terminal"] = np.concatenate([batch["terminal"].to_numpy(zero_copy_only=False) for batch in batches])
     arrays["indices"] = np.concatenate([batch["acts"].value_lengths() for batch in batches]).cumsum()[:-1]
+    arrays |= _workers(batches, columns) if source is None else {}
     return log_in(arrays, folder, source)

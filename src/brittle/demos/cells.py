@@ -13,6 +13,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1", "1.0", "1,0"), True) | dic
     ("false", "no", "n", "f", "0", "0.0", "0,0"), False
 )
 _DECORATION = r"np\.\w+|array|tensor|,?\s*dtype=[\w.]+|[\[\]()]"
+_NOT_FINITE = r"(?is)|(?=.*(?:nan|inf|null|none))(?:nan|inf(?:inity)?|null|none|[-+\de.,;\s])*"
 
 
 def _as_numbers(texts: Any) -> np.ndarray:
@@ -31,11 +32,18 @@ class Cells:
     def __init__(self, table: Any, separator: str = "") -> None:
         self.table = table
         self._separator = separator
+        self.allows_nan = False  # and infinity, which a faulty worker may really have sent
 
     def refuse(self, column: str, bad: Any, problem: str) -> None:
         if bad.any():
             row = self.table.index[np.argmax(bad)]
             raise InputError(f"Row {row}, column {column!r}: {self.text(column).at[row]!r} {problem}")
+
+    def _refuse_unless_finite(self, column: str, values: np.ndarray, problem: str) -> None:
+        bad = np.asarray(~np.isfinite(values).reshape(len(values), -1).all(1))
+        if self.allows_nan and bad.any():
+            bad[bad] = ~self.text(column)[bad].str.replace(_DECORATION, " ", regex=True).str.fullmatch(_NOT_FINITE)
+        self.refuse(column, bad, problem)
 
     def text(self, column: str) -> Any:
         values = self.table[column]
@@ -61,7 +69,7 @@ class Cells:
     def holds_words(self, column: str) -> bool:
         if self._is_typed(column) or self._is_listed(column):
             return False
-        return self.text(column).str.fullmatch(r"<?[^\W\d][^()]*").mean() > 0.5
+        return self.text(column).iloc[:: 1 + len(self.table) // 1000].str.fullmatch(r"<?[^\W\d][^()]*").mean() > 0.5
 
     def _is_decimal_mark(self, mark: str, columns: list[str]) -> bool:
         """Whether some cell uses the mark in a way that cannot be a thousands separator."""
@@ -83,7 +91,7 @@ class Cells:
 
     def _numbers(self, column: str) -> np.ndarray:
         values = self._typed(column) if self._is_typed(column) else self._written_numbers(column)
-        self.refuse(column, ~np.isfinite(values), "is not a finite number. Correct it, or remove the row's episode.")
+        self._refuse_unless_finite(column, values, "is not a finite number. Correct it, or remove the row's episode.")
         return values
 
     def _lists(self, column: str) -> np.ndarray:
@@ -97,7 +105,7 @@ class Cells:
             is_typed = isinstance(items[0], np.ndarray)
             items = np.concatenate(items) if is_typed else np.fromiter(itertools.chain.from_iterable(items), object)
         values = (np.asarray(pd.to_numeric(items, errors="coerce")) + 0).reshape(count, -1)
-        self.refuse(column, ~np.isfinite(values).all(1), "is not a list of finite numbers.")
+        self._refuse_unless_finite(column, values, "is not a list of finite numbers.")
         return values
 
     def holds_vectors(self, column: str) -> bool:
@@ -132,7 +140,7 @@ class Cells:
             words = " ".join(text.iloc[start : start + 50_000]).split(" ")
             parts.append(_as_numbers(words).reshape(-1, usual))
         values = np.concatenate(parts)
-        self.refuse(column, ~np.isfinite(values).all(1), "is not a list of finite numbers.")
+        self._refuse_unless_finite(column, values, "is not a list of finite numbers.")
         return values
 
     def values(self, columns: list[str]) -> np.ndarray:
@@ -144,6 +152,7 @@ class Cells:
     def width(self, columns: list[str]) -> int:
         """How many numbers they hold in the first row."""
         first = Cells(self.table.iloc[:1], self._separator)
+        first.allows_nan = self.allows_nan
         return sum(first.values([column]).size if self.holds_vectors(column) else 1 for column in columns)
 
     def flags(self, column: str) -> np.ndarray:

@@ -15,6 +15,10 @@ from brittle.errors import InputError
 
 _CALLED = r"(?:s|obs|observations?|states?)"
 _OBSERVATION = rf"{_CALLED}(?:\d+|_.+)?"
+_BOOKKEEPING = (
+    r"(.+_)?(eps(ilon)?|returns?|rewards?|score|advantages?|loss|entropy|lr|learning_rate|version|iter(ation)?|epoch)"
+    r"|(v|q|value|vf)(_?preds?|s)?|q_?(values?)?_?\d+|update|checkpoint"
+)
 
 
 def _in_number_order(columns: list[str]) -> list[str]:
@@ -27,7 +31,9 @@ def _in_number_order(columns: list[str]) -> list[str]:
     return [families[re.sub(r"\d+", "#", plain(column))].pop() for column in columns]
 
 
-def _check_width(columns: list[str], cells: Cells, source: EnvSource) -> None:
+def _check_width(columns: list[str], cells: Cells, source: EnvSource | None) -> None:
+    if source is None:
+        return
     size = math.prod(source.spaces.shape)
     if len(columns) != size and not (len(columns) < size and any(map(cells.holds_vectors, columns))):
         raise InputError(
@@ -36,7 +42,7 @@ def _check_width(columns: list[str], cells: Cells, source: EnvSource) -> None:
         )
 
 
-def named_features(cells: Cells, source: EnvSource, given: Sequence[str]) -> list[str]:
+def named_features(cells: Cells, source: EnvSource | None, given: Sequence[str]) -> list[str]:
     """The columns that the user names; or else those with the environment's names or keys, if each has one."""
     columns = {plain(column): column for column in cells.table.columns}
     if missing := [name for name in given if name not in cells.table and plain(name) not in columns]:
@@ -46,6 +52,8 @@ def named_features(cells: Cells, source: EnvSource, given: Sequence[str]) -> lis
         chosen = [name if name in cells.table else columns[plain(name)] for name in given]
         _check_width(chosen, cells, source)
         return chosen
+    if source is None:
+        return []
     # A feature may be the last action or reward, but a column with just that name is the step's own.
     bare = {name: column for name, column in columns.items() if not (opens_action(name) or has_role(name, "reward"))}
     bare |= {
@@ -70,7 +78,7 @@ def split_by_step(columns: Iterable[str]) -> tuple[dict[str, str], dict[str, str
     return present, following
 
 
-def usual_features(names: dict[str, str], cells: Cells, source: EnvSource) -> list[str]:
+def usual_features(names: dict[str, str], cells: Cells, source: EnvSource | None) -> list[str]:
     """Of columns by plain name: those called observations, or else all of them."""
     called = [column for name, column in names.items() if re.fullmatch(_OBSERVATION, name)]
     columns = _in_number_order(called or list(names.values()))
@@ -78,7 +86,20 @@ def usual_features(names: dict[str, str], cells: Cells, source: EnvSource) -> li
     return columns
 
 
-def next_features(features: list[str], following: dict[str, str], cells: Cells, source: EnvSource) -> list[str]:
+def likely_features(present: dict[str, str], following: dict[str, str], cells: Cells) -> list[str]:
+    """Where no environment says how many there are."""
+    twinned = {name: column for name, column in present.items() if name in following}
+    numbers = {
+        name: column
+        for name, column in present.items()
+        if not (re.fullmatch(_BOOKKEEPING, name) or cells.holds_words(column) or cells.is_empty(column).all())
+    }
+    if not (features := usual_features(twinned or numbers, cells, None)):
+        raise InputError("No column of the log holds an observation. Name those that do with --feature-columns.")
+    return features
+
+
+def next_features(features: list[str], following: dict[str, str], cells: Cells, source: EnvSource | None) -> list[str]:
     """None unless each feature has one."""
     names = [plain(column) for column in features]
     if all(name in following for name in names):

@@ -30,7 +30,7 @@ def _is_npz(path: Path) -> bool:
         return any(name.endswith(".npy") for name in archive.namelist())
 
 
-def _read_arrays(path: Path, source: EnvSource, features: Sequence[str]) -> Log | None:
+def _read_arrays(path: Path, source: EnvSource | None, features: Sequence[str]) -> Log | None:
     """None for a table."""
     if path.is_dir() and (path / "state.json").is_file():
         return read_arrow(path, source)
@@ -49,8 +49,8 @@ def _read_arrays(path: Path, source: EnvSource, features: Sequence[str]) -> Log 
     return read_hdf5(path, source, features) if is_hdf5 else None
 
 
-def read_log(given: str | Path, source: EnvSource, features: Sequence[str] = ()) -> Log:
-    """`features` name the columns or arrays that hold the observation."""
+def read_log(given: str | Path, source: EnvSource | None, features: Sequence[str] = ()) -> Log:
+    """`features` name the columns or arrays that hold the observation. A fleet's log is read without a `source`."""
     path = log_files(given)
     if find_dataset(path):
         return read_minari(path, source)

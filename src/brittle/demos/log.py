@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from brittle.demos.names import FLAGS
+from brittle.demos.names import FLAGS, plain
 from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces, channels_first
@@ -27,6 +27,9 @@ class Log:
     truncated: np.ndarray | None = None
     starts: np.ndarray | None = None
     workers: tuple[np.ndarray, ...] = ()  # each row's environment; of an array's two axes, either may count them
+    worker_names: np.ndarray | None = None  # as the file has them
+    probabilities: np.ndarray | None = None  # of each action, or of the one taken; only for a fleet
+    probability_names: tuple[str, ...] = ()  # what tells their columns apart
     episode: np.ndarray | None = None
     step: np.ndarray | None = None
     step_is_time: bool = False  # in ticks of the log's own, which need not be the environment's steps
@@ -34,6 +37,7 @@ class Log:
     masks: np.ndarray | None = None  # the legal actions, read only for a masked environment
     stated_box: BoxActions | None = None  # this and the next: where the file names the actions' space
     stated_discrete: bool = False
+    feature_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
     @property
@@ -87,6 +91,14 @@ def read_labels(columns: list[np.ndarray]) -> np.ndarray:
     return combined
 
 
+def read_workers(columns: dict[str, np.ndarray]) -> dict[str, Any]:
+    """A log's fields for its environments. Of several columns, `worker` or else the first names who ran them."""
+    if not columns:
+        return {}
+    owner = max(columns, key=lambda name: plain(name).startswith(("worker", "actor")))
+    return {"workers": (read_labels(list(columns.values())),), "worker_names": columns[owner]}
+
+
 def read_counters(steps: list[np.ndarray], clocks: list[np.ndarray]) -> dict[str, Any]:
     """A log's fields for its order. Of several step counters, the one that restarts most often is the step."""
     if not steps:
@@ -129,14 +141,19 @@ def _observations(values: np.ndarray, spaces: Spaces, env: str) -> np.ndarray:
     return values.astype(spaces.dtype, copy=False)
 
 
+def step_count(log: Log) -> int:
+    count = len(log.actions)
+    if not count:
+        raise InputError("The log holds no steps.")
+    if any(isinstance(column, np.ndarray) and len(column) != count for column in vars(log).values()):
+        raise InputError("The log's arrays have different lengths.")
+    return count
+
+
 def checked(log: Log, source: EnvSource) -> Log:
     """With observations as the environment shows them."""
     spaces = source.spaces
-    count = len(log.actions)
-    if not count:
-        raise InputError("The demonstrations hold no steps.")
-    if any(isinstance(column, np.ndarray) and len(column) != count for column in vars(log).values()):
-        raise InputError("The demonstrations' arrays have different lengths.")
+    count = step_count(log)
     rewards = None if log.rewards is None else log.rewards.reshape(count).astype(np.float32)
     if rewards is not None and not np.isfinite(rewards).all():
         raise InputError(f"The reward of step {np.isfinite(rewards).argmin() + 1} is NaN or infinite.")

@@ -1,7 +1,9 @@
 """Local Minari datasets, in HDF5 or Arrow."""
 
 import json
+import math
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
 
 from brittle.demos.jpeg import jpeg_notes
-from brittle.demos.log import Log
+from brittle.demos.log import Log, read_workers
 from brittle.demos.names import has_role
 from brittle.envs.actions import BoxActions
 from brittle.envs.source import EnvSource
@@ -59,29 +61,46 @@ def _masks(episode: dict[str, Any]) -> np.ndarray | None:
     return next((masks[:steps] for masks in found if len(masks) == _observed(episode)), None)
 
 
-def read_minari(folder: Path, source: EnvSource) -> Log:
-    spaces = source.spaces
+def _workers(episode: dict[str, Any], attributes: dict[str, Any]) -> dict[str, np.ndarray]:
+    """For each step, from the episode's own attributes or its last `info`."""
+    last = {name: values[-1] for name, values in (episode.get("infos") or {}).items() if has_role(name, "worker")}
+    named = last | {name: value for name, value in attributes.items() if has_role(name, "worker")}
+    return {name: np.full(len(episode["rewards"]), value) for name, value in named.items()}
+
+
+def _observations(episode: dict[str, Any], space: gym.Space[Any], source: EnvSource | None) -> np.ndarray:
+    space = source.spaces.native if source else space
+    if isinstance(space, gym.spaces.Box | gym.spaces.Discrete):
+        return episode["observations"]
+    encode = source.spaces.encode if source else partial(gym.spaces.flatten, space)
+    return np.stack(
+        [np.asarray(encode(one)) for one in iterate(batch_space(space, _observed(episode)), episode["observations"])]
+    )
+
+
+def read_minari(folder: Path, source: EnvSource | None) -> Log:
     check_size(folder, sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()), MAX_DEMOS_BYTES)
     metadata = _metadata(folder)
-    check_size(f"{folder}, unpacked,", metadata["total_steps"] * spaces.low.nbytes, MAX_DEMOS_BYTES)
+    each = source.spaces.low.nbytes if source else math.prod(stated_shape(folder))
+    check_size(f"{folder}, unpacked,", metadata["total_steps"] * each, MAX_DEMOS_BYTES)
     for path in folder.glob("main_data.hdf5"):
         with open_hdf5(path, path, MAX_DEMOS_BYTES, "minari"):
             pass
     minari = import_extra("minari.dataset.minari_storage", "minari")
     storage = minari.MinariStorage.read(folder)
     notes = ()
-    if metadata.get("jpeg_encoding", True):
+    if source and metadata.get("jpeg_encoding", True):
         notes = jpeg_notes(folder, storage.observation_space, minari.is_image_space, source)
     rows = []
     masks = []
-    for episode in storage.get_episodes(range(storage.total_episodes)):
-        seen = episode["observations"]
+    workers = []
+    episodes = range(storage.total_episodes)
+    attributes = iter(storage.get_episode_metadata(() if source else episodes))
+    for episode in storage.get_episodes(episodes):
+        seen = _observations(episode, storage.observation_space, source)
         steps = len(episode["rewards"])
-        if spaces.flattened:
-            seen = np.stack(
-                [spaces.encode(one) for one in iterate(batch_space(spaces.native, _observed(episode)), seen)]
-            )
-        if source.is_masked and (legal := _masks(episode)) is not None:
+        workers.append({} if source else _workers(episode, next(attributes)))
+        if (source is None or source.is_masked) and (legal := _masks(episode)) is not None:
             masks.append(legal)
         rows.append(
             (
@@ -111,4 +130,5 @@ def read_minari(folder: Path, source: EnvSource) -> Log:
         stated_box=BoxActions.of(space) if isinstance(space, gym.spaces.Box) and space.low.dtype.kind == "f" else None,
         stated_discrete=isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete | gym.spaces.MultiBinary),
         notes=notes,
+        **read_workers({name: np.concatenate([one[name] for one in workers]) for name in workers[0]}),
     )

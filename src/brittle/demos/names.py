@@ -21,7 +21,7 @@ _ROLES = FLAGS | {
     "mask": r"actions?_?masks?(_?\d+)?",
     "reward": r"r|rews?|rewards?",
     "episode": rf"(episodes?|eps?|traj|trajectory){_ID}",
-    "worker": rf"({_WORKER})s?{_ID}|(agent|client|node|robot)_?(id|idx|index)",
+    "worker": rf"({_WORKER})s?{_ID}|(worker|actor)_?names?|(agent|client|node|robot)_?(id|idx|index)",
     "step": rf"t|((global|total|env|episode|ep|num)_?)?(time_?)?steps?{_ID}|step_(count|in_episode)",
     "clock": r"(wall_?|sim_?|date_?)?time(_?stamps?)?|ts|(frame|tick)_(id|idx|index|no|num|number)",
     "index": r"|unnamed_\d+|index|level_0|id|row",

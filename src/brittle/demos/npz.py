@@ -48,7 +48,7 @@ def recorded_frames(path: Path) -> AtariSettings | None:
         return AtariSettings.of(json.loads(arrays["atari"].item())) if {"format", "atari"} <= {*arrays} else None
 
 
-def read_npz(path: Path, source: EnvSource, features: Sequence[str]) -> Log:
+def read_npz(path: Path, source: EnvSource | None, features: Sequence[str]) -> Log:
     with np.load(path, allow_pickle=False) as arrays:
         check_format(path, arrays.get("format", FORMAT), FORMAT)
         return log_in(arrays, path, source, features)

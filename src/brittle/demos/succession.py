@@ -17,7 +17,7 @@ _LONGEST_BLOCK = 2048
 _CLEAR = 4  # standard errors
 
 
-def _decimals(observations: np.ndarray) -> int | None:
+def decimals_of(observations: np.ndarray) -> int | None:
     """How many decimals a log was rounded to, if it was."""
     sample = observations[:100]
     if sample.dtype.kind != "f":
@@ -45,7 +45,7 @@ class Succession:
 
     def _model(self, actions: np.ndarray) -> Dynamics:
         scripts = np.split(actions[self._rows], np.flatnonzero(self._links.boundary[:-1])[:1000] + 1)
-        return Dynamics(self._source, scripts, _decimals(self._log.observations))
+        return Dynamics(self._source, scripts, decimals_of(self._log.observations))
 
     @functools.cached_property
     def dynamics(self) -> Dynamics:

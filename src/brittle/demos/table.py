@@ -12,9 +12,10 @@ from brittle.demos.action_columns import action_columns, number_in
 from brittle.demos.actions import actions_named, no_such_action
 from brittle.demos.base import Demonstrations
 from brittle.demos.cells import Cells
-from brittle.demos.feature_columns import named_features, next_features, split_by_step, usual_features
-from brittle.demos.log import Log, read_counters, read_flags, read_labels
+from brittle.demos.feature_columns import likely_features, named_features, next_features, split_by_step, usual_features
+from brittle.demos.log import Log, read_counters, read_flags, read_labels, read_workers
 from brittle.demos.names import find_roles, unread_ends
+from brittle.demos.probabilities import read_probabilities
 from brittle.demos.table_files import read_cells
 from brittle.envs.source import EnvSource
 from brittle.envs.spaces import Spaces
@@ -26,15 +27,18 @@ def _other_columns(cells: Cells, roles: dict[str, list[str]]) -> tuple[dict[str,
     return split_by_step(column for column in cells.table.columns if column not in taken)
 
 
-def _labels(cells: Cells, columns: list[str]) -> np.ndarray:
+def _labels(cells: Cells, columns: Sequence[str]) -> dict[str, np.ndarray]:
     for column in columns:
         cells.refuse(column, cells.is_empty(column), "is empty. Give every row its episode and environment.")
-    return read_labels([cells.labels(column) for column in columns])
+    return {column: cells.labels(column) for column in columns}
 
 
-def _actions(cells: Cells, columns: list[str], source: EnvSource) -> np.ndarray:
+def _actions(cells: Cells, columns: list[str], source: EnvSource | None) -> np.ndarray:
+    is_worded = len(columns) == 1 and cells.holds_words(columns[0])
+    if source is None:
+        return cells.labels(columns[0]) if is_worded else cells.values(columns)
     spaces = source.spaces
-    if not spaces.is_continuous and len(columns) == 1 and cells.holds_words(columns[0]):
+    if is_worded and not spaces.is_continuous:
         named = actions_named(cells.text(columns[0]).to_numpy(), source)
         cells.refuse(columns[0], np.isnan(named), no_such_action(source))
         return named
@@ -47,23 +51,38 @@ def _actions(cells: Cells, columns: list[str], source: EnvSource) -> np.ndarray:
     return actions
 
 
-def read_table(path: Path, source: EnvSource, given: Sequence[str] = ()) -> Log:
+def _feature_names(cells: Cells, features: list[str]) -> tuple[str, ...]:
+    widths = {column: cells.width([column]) for column in features}
+    return tuple(
+        f"{column}[{index}]" if width > 1 else column for column, width in widths.items() for index in range(width)
+    )
+
+
+def read_table(path: Path, source: EnvSource | None, given: Sequence[str] = ()) -> Log:
     """`given` are the user's names for the features' columns."""
-    spaces = source.spaces
     cells = read_cells(path)
+    cells.allows_nan = source is None
     features = named_features(cells, source, given)
     others = [column for column in cells.table.columns if column not in features]
     roles = find_roles(others)
-    roles["action"] = action_columns(others, roles.get("action", []), continuous=spaces.is_continuous)
+    continuous = source is not None and source.spaces.is_continuous
+    roles["action"] = action_columns(others, roles.get("action", []), continuous=continuous)
     present, following = _other_columns(cells, roles)
-    lacks_workers = len(present) + len(roles.get("worker", ())) == math.prod(spaces.shape)
-    if not features and lacks_workers and not any(map(cells.holds_vectors, present.values())):
-        roles.pop("worker", None)  # a word such as `rank` names a feature here, or one would be missing
-        present, following = _other_columns(cells, roles)
-    features = features or usual_features(present, cells, source)
+    policy = {}
+    if source is None:
+        spare = [column for column in present.values() if column not in features and not cells.holds_words(column)]
+        policy, spent = read_probabilities(spare, cells.values)
+        present = {name: column for name, column in present.items() if column not in spent}
+        features = features or likely_features(present, following, cells)
+    elif not features:
+        lacks_workers = len(present) + len(roles.get("worker", ())) == math.prod(source.spaces.shape)
+        if lacks_workers and not any(map(cells.holds_vectors, present.values())):
+            roles.pop("worker", None)  # a word such as `rank` names a feature here, or one would be missing
+            present, following = _other_columns(cells, roles)
+        features = usual_features(present, cells, source)
     successors = next_features(features, following, cells, source)
 
-    masks = sorted(roles.get("mask", ()), key=number_in) if source.is_masked else []
+    masks = sorted(roles.get("mask", ()), key=number_in) if source is None or source.is_masked else []
     steps = [cells.values([column])[:, 0] for column in roles.get("step", ())]
     clocks = [cells.times(column) for column in (*roles.get("clock", ()), *roles.get("index", ()))]
     return Log(
@@ -71,10 +90,12 @@ def read_table(path: Path, source: EnvSource, given: Sequence[str] = ()) -> Log:
         actions=_actions(cells, roles["action"], source),
         rewards=cells.values(roles["reward"]) if "reward" in roles else None,
         next_observations=cells.values(successors) if successors else None,
-        workers=(_labels(cells, roles["worker"]),) if "worker" in roles else (),
-        episode=_labels(cells, roles["episode"]) if "episode" in roles else None,
+        episode=read_labels(list(_labels(cells, roles["episode"]).values())) if "episode" in roles else None,
         masks=cells.flag_rows(masks) if masks else None,
+        feature_names=_feature_names(cells, features),
         notes=unread_ends(column for column in present.values() if column not in features),
+        **policy,
+        **read_workers(_labels(cells, roles.get("worker", ()))),
         **read_flags(roles, cells.flags),
         **read_counters(steps, [clock for clock in clocks if np.isfinite(clock).all()]),
     )

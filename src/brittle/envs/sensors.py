@@ -71,6 +71,11 @@ def sensors_of(source: EnvSource, given: Sequence[str] = ()) -> list[Sensor]:
     return sensors
 
 
+def feature_names(source: EnvSource) -> list[str]:
+    """One for each number of a flat observation, or none where a frame stack repeats them."""
+    return [] if source.stacking.count > 1 else [one.name for one in sensors_of(source) for _ in range(one.width)]
+
+
 def covered(sensors: Sequence[Sensor], source: EnvSource) -> np.ndarray:
     """A frame that is true in the features of these sensors."""
     frame = np.zeros(source.stacking.frame_shape(source.spaces.shape), bool)

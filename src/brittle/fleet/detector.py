@@ -1,5 +1,6 @@
 """The detector, for other people's trainers."""
 
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -11,6 +12,8 @@ from jax import Array
 from brittle import host
 from brittle.errors import InputError
 from brittle.fleet.detection import DetectorState, History, Tests
+from brittle.fleet.diagnosis import events
+from brittle.fleet.watched import Watched
 from brittle.fleet.world_model import new_world_model
 from brittle.learn.rollout import Transitions
 from brittle.settings import FALSE_ALARM_RATE
@@ -23,7 +26,7 @@ def _observe(
     batch, sound = batch.sanitised()
     sound &= jnp.isfinite(probabilities).all((0, 2))
     log_probabilities = jnp.log(jnp.maximum(jnp.nan_to_num(probabilities), 1e-30))
-    state = tests.observe(state, batch, log_probabilities, sound)
+    state = tests.observe(state, Watched.of(batch, log_probabilities), sound)
     return state, history.after(state, steps)
 
 
@@ -41,6 +44,7 @@ class Detector:
         *,
         false_alarm_rate: float = FALSE_ALARM_RATE,
         n_states: int | None = None,
+        feature_names: Sequence[str] = (),
         seed: int = 0,
     ) -> None:
         if workers < 3 or n_actions < 2 or not 0 < false_alarm_rate < 1:
@@ -51,6 +55,7 @@ class Detector:
         self._n_actions = n_actions
         self._rate = false_alarm_rate
         self._states = range(n_states) if n_states else None
+        self._names = feature_names
         self._seed = seed
         self._started: tuple[Tests, DetectorState] | None = None
         self._history = History.empty(workers)
@@ -70,11 +75,13 @@ class Detector:
         batch = Transitions(*(np.asarray(column, dtype) for column, dtype in zip(columns, dtypes, strict=True)))  # pyright: ignore[reportArgumentType]
         probabilities = np.asarray(probabilities, np.float32)
         self._check(batch, probabilities)
+        if self._names and len(self._names) != batch.obs[0, 0].size:
+            raise InputError(f"Give `feature_names` for each of the {batch.obs[0, 0].size} features.")
         if self._started is None:
             shape = batch.obs.shape[2:]
             model = new_world_model(shape, self._n_actions, self._seed, image=len(shape) == 3, states=self._states)
-            tests = Tests(model, self._n_actions, self._rate)
-            self._started = tests, tests.init(self._workers)
+            tests = Tests(model, self._rate)
+            self._started = tests, tests.init(Watched.blank(self._workers, host.narrowed(np.asarray(batch.obs[0, 0]))))
         tests, state = self._started
         pieces = -(-len(batch.action) // 8)  # so that a long rollout teaches the model as much as several short ones
         for rows in np.array_split(np.arange(len(batch.action)), pieces):
@@ -117,6 +124,10 @@ class Detector:
     def flagged(self) -> np.ndarray:
         return self.suspicion >= 1
 
-    def events(self) -> list[dict[str, object]]:
-        """For each worker ever flagged: `worker`, `first_flagged`, `flagged_since`, `released` and `reason`."""
-        return self._history.events()
+    @host.numerics()
+    def events(self) -> list[dict[str, Any]]:
+        """For each worker ever flagged: `worker`, `first_flagged`, `flagged_since`, `released`, and its diagnosis.
+
+        That is a short name for the `fault`, the `reason` in words, and the index of any `feature` to blame.
+        """
+        return events(self._started[0].model, self._started[1], self._history, self._names) if self._started else []

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 
 from brittle.errors import InputError
 
@@ -16,6 +18,7 @@ class Details(NamedTuple):
     stuck_action: Any
     noise: Any  # the standard deviation for each feature
     gradient_factor: Any
+    reward_factor: Any
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,14 @@ class Fault:
     def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
         return action
 
-    def reward(self, reward: Any) -> Any:
+    def reward(self, reward: Any, details: Details) -> Any:
         return reward
 
-    def observation(self, xp: Any, obs: Any, normal: Any, details: Details) -> Any:
+    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: Details) -> Any:
+        """`earlier` is the true one of the step before, or at an episode's start the same."""
         return obs
 
-    def gradient(self, gradient: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
         return gradient
 
 
@@ -62,14 +66,28 @@ class Stuck(Fault):
 class FlippedReward(Fault):
     target = "reward"
 
-    def reward(self, reward: Any) -> Any:
+    def reward(self, reward: Any, details: Details) -> Any:
         return -reward
+
+
+class ScaledReward(Fault):
+    target = "reward"
+
+    def reward(self, reward: Any, details: Details) -> Any:
+        return reward * details.reward_factor
+
+
+class StaleObservations(Fault):
+    target = "observation"
+
+    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: Details) -> Any:
+        return earlier
 
 
 class NoisyObservations(Fault):
     target = "observation"
 
-    def observation(self, xp: Any, obs: Any, normal: Any, details: Details) -> Any:
+    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: Details) -> Any:
         noisy = obs + normal * details.noise[None]
         return (xp.clip(xp.round(noisy), 0, 255) if obs.dtype == np.uint8 else noisy).astype(obs.dtype)
 
@@ -77,21 +95,44 @@ class NoisyObservations(Fault):
 class SignFlip(Fault):
     target = "gradient"
 
-    def gradient(self, gradient: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
         return -gradient
 
 
 class Scaling(Fault):
     target = "gradient"
 
-    def gradient(self, gradient: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
         return gradient * details.gradient_factor
+
+
+class LittleIsEnough(Fault):
+    """Baruch et al. (2019): so few deviations from the honest mean that a majority still lies on its side."""
+
+    target = "gradient"
+
+    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+        honest = ~faulty[:, None]
+        supporters = len(faulty) // 2 + 1 - faulty.sum()
+        deviations = ndtri(jnp.clip(1 - supporters / honest.sum(), 0.01, 0.99))
+        return jnp.broadcast_to(
+            gradient.mean(0, where=honest) - deviations * gradient.std(0, where=honest), gradient.shape
+        )
+
+
+class InnerProductManipulation(Fault):
+    """Xie et al. (2019): against the honest mean."""
+
+    target = "gradient"
+
+    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+        return jnp.broadcast_to(-details.gradient_factor * gradient.mean(0, where=~faulty[:, None]), gradient.shape)
 
 
 class NotANumber(Fault):
     target = "gradient"
 
-    def gradient(self, gradient: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
         return gradient * np.nan
 
 
@@ -100,9 +141,13 @@ FAULTS: dict[str, Fault] = {
     "random": RandomAction(),
     "stuck": Stuck(),
     "flipped-reward": FlippedReward(),
+    "scaled-reward": ScaledReward(),
     "noisy-observations": NoisyObservations(),
+    "stale-observations": StaleObservations(),
     "sign-flip": SignFlip(),
     "scaling": Scaling(),
+    "alie": LittleIsEnough(),
+    "ipm": InnerProductManipulation(),
     "nan": NotANumber(),
 }
 _MIRRORED = {"CartPole-v0": 2, "CartPole-v1": 2, "Acrobot-v1": 3, "MountainCar-v0": 3}

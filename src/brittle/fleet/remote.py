@@ -38,7 +38,7 @@ class _Group:
         )
 
         def take_steps(playing: Playing, weights: Array, steps: Array, noise: Array, *leaves: Array) -> Any:
-            playing = playing._replace(env=FleetState(playing.env.inner, steps, jnp.asarray(no_faults_yet)))
+            playing = playing._replace(env=playing.env._replace(steps=steps, wrong_actions=jnp.asarray(no_faults_yet)))
             act = sampling(policy.with_parameters(weights))
             playing, batch, ended = roll_out(
                 act, workers, playing, noise, jax.tree.unflatten(jax.tree.structure(draws), leaves)
@@ -47,7 +47,7 @@ class _Group:
 
         with host.original_errors():
             inner, obs = jax.block_until_ready(jax.jit(lambda draw: healthy.start(draw))(starts))
-        self._playing = Playing.of(FleetState(inner, jnp.int32(0), jnp.asarray(no_faults_yet)), obs)
+        self._playing = Playing.of(workers.beginning(inner, obs), obs)
         noise = jnp.zeros((A2C_ROLLOUT, len(members)))
         # Compiled now, so that the first call is not mistaken for a hang.
         lowered = jax.jit(take_steps).lower(

@@ -10,8 +10,9 @@ from jax import Array
 
 from brittle import host
 from brittle.fleet import aggregators
-from brittle.fleet.detection import DetectorState, History, Tests
+from brittle.fleet.detection import TESTS, DetectorState, History, Tests
 from brittle.fleet.faults import Details, Fault
+from brittle.fleet.watched import Watched
 from brittle.fleet.workers import Schedule
 from brittle.learn.actor_critic import A2C, ActorCriticState, Gradient
 from brittle.learn.learner import Learner
@@ -29,14 +30,21 @@ class GradientFault(Module):
     schedule: Schedule
 
     @jax.jit(static_argnames="updates")
-    def draw(self, seed: Array, updates: int) -> Array:
-        """Which workers are affected in each update."""
-        return self.schedule.draw(jax.random.wrap_key_data(seed), (updates, 1))[:, 0]
+    def draw(self, seed: Array, updates: int) -> tuple[Array, Array]:
+        """For each update: which workers are affected, and whose gradient a wary server would work out again."""
+        key = jax.random.wrap_key_data(seed)
+        checked = jax.random.randint(jax.random.fold_in(key, 1), (updates,), 0, len(self.schedule.faulty))
+        return self.schedule.draw(key, (updates, 1))[:, 0], checked
 
     def __call__(self, gradients: Array, affected: Array, steps: Array) -> Array:
-        return host.where_rows(
-            affected & self.schedule.is_on(steps), self.fault.gradient(gradients, self.details), gradients
-        )
+        sent = self.fault.gradient(gradients, self.schedule.faulty, self.details)
+        return host.where_rows(affected & self.schedule.is_on(steps), sent, gradients)
+
+
+def _forged(sent: Array, recomputed: Array, drawn: Array, detector: DetectorState) -> Array:
+    """The server checks one worker at random, and any that it has caught lately."""
+    checked = (jnp.arange(len(sent)) == drawn) | (detector.suspicions[TESTS.index("gradients")] > 0)
+    return checked & (jnp.linalg.norm(sent - recomputed, axis=1) > 1e-3 * jnp.linalg.norm(recomputed, axis=1))
 
 
 class ServerState(NamedTuple):
@@ -51,6 +59,7 @@ class ServerState(NamedTuple):
 class Server(Learner):
     a2c: A2C
     tests: Tests | None  # for quarantine
+    blank: Watched | None  # a step of each worker, for its shapes
     gradient_fault: GradientFault | None
     assumed_faulty: Array
     aggregator: aggregators.Aggregator = eqx.field(static=True)
@@ -63,7 +72,7 @@ class Server(Learner):
     def init(self, key: Array) -> ServerState:
         a2c = self.a2c.init(key)
         memory = aggregators.initial_memory(self.aggregator, self.workers, a2c.parameters.size)
-        detector = self.tests.init(self.workers) if self.tests else None
+        detector = self.tests.init(self.blank) if self.tests and self.blank else None
         return ServerState(
             a2c, memory, detector, History.empty(self.workers), jnp.zeros(self.workers, jnp.int32), jnp.int32(0)
         )
@@ -91,14 +100,17 @@ class Server(Learner):
         steps = state.steps + batch.action.size
         batch, sound = batch.sanitised()
         each = None
+        forged = jnp.zeros_like(sound)
         if self.gradient_fault or self.aggregator is not aggregators.mean:
             each = self._worker_gradients(state.a2c, batch, progress)
             if self.gradient_fault:
-                each = each._replace(vector=self.gradient_fault(each.vector, draw, state.steps))
+                sent = self.gradient_fault(each.vector, draw[0], state.steps)
+                forged = _forged(sent, each.vector, draw[1], state.detector) if state.detector else forged
+                each = each._replace(vector=sent)
             sound &= jnp.isfinite(jnp.sum(each.vector**2, axis=1))
 
         # The verdict on a worker comes from its earlier steps, so it cannot select among the present ones.
-        accepted = sound if state.detector is None else sound & ~state.detector.flagged
+        accepted = sound if state.detector is None else sound & ~forged & ~state.detector.flagged
         present = accepted & batch.arrived
         if each is None:  # the mean of the workers' gradients is the gradient of their mean loss
             gradient = self.a2c.gradient(state.a2c, batch, present, progress)
@@ -115,6 +127,6 @@ class Server(Learner):
         history = state.history
         if self.tests and detector is not None:
             assert isinstance(gradient.policy, Categorical)
-            detector = self.tests.observe(detector, batch, gradient.policy.log_probabilities, sound)
+            detector = self.tests.observe(detector, Watched.of(batch, gradient.policy.log_probabilities), sound, forged)
             history = history.after(detector, steps)
         return ServerState(a2c, memory, detector, history, state.left_out + ~accepted, steps)

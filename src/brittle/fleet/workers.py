@@ -9,7 +9,7 @@ from jax import Array
 
 from brittle import host
 from brittle.envs.batch import Step, Wrapper
-from brittle.fleet.faults import Details, Fault
+from brittle.fleet.faults import Details, Fault, NoisyObservations
 
 
 class Schedule(NamedTuple):
@@ -37,6 +37,7 @@ class FleetState(NamedTuple):
     inner: Any
     steps: Array  # taken by the whole fleet
     wrong_actions: Array  # for each worker: those that were really changed
+    earlier: Array | None = None  # the true observations, where a fault changes them
 
 
 class FaultyWorkers(Wrapper):
@@ -52,7 +53,7 @@ class FaultyWorkers(Wrapper):
         size = (*shape, self.count)
         normal = (
             jax.random.normal(noise_key, size + self.details.noise.shape)
-            if self.fault.target == "observation"
+            if isinstance(self.fault, NoisyObservations)
             else None
         )
         return (
@@ -62,13 +63,19 @@ class FaultyWorkers(Wrapper):
             normal,
         )
 
+    def _kept(self, obs: Array) -> Array | None:
+        return obs if self.fault.target == "observation" else None
+
+    def beginning(self, inner: Any, obs: Array) -> FleetState:
+        return FleetState(inner, jnp.int32(0), jnp.zeros(len(obs), jnp.int32), self._kept(obs))
+
     def reset(self, key: Array) -> tuple[FleetState, Array]:
         inner, obs = self.inner.reset(key)
-        return FleetState(inner, jnp.int32(0), jnp.zeros(self.count, jnp.int32)), obs
+        return self.beginning(inner, obs), obs
 
     def restart(self, state: FleetState, key: Array) -> tuple[FleetState, Array]:
         inner, obs = self.inner.restart(state.inner, key)
-        return state._replace(inner=inner), obs
+        return state._replace(inner=inner, earlier=self._kept(obs)), obs
 
     def step(self, state: FleetState, action: Array, draw: Any) -> tuple[FleetState, Step]:
         inner_draw, scheduled, uniform, normal = draw
@@ -76,13 +83,15 @@ class FaultyWorkers(Wrapper):
         executed = jnp.where(active, self.fault.action(jnp, action, uniform, self.details), action)
         inner, step = self.inner.step(state.inner, executed, inner_draw)
 
-        def sensed(obs: Array) -> Array:
-            return host.where_rows(active, self.fault.observation(jnp, obs, normal, self.details), obs)
+        def sensed(obs: Array, earlier: Array) -> Array:
+            return host.where_rows(active, self.fault.observation(jnp, obs, earlier, normal, self.details), obs)
 
-        step = step._replace(
+        reported = step._replace(
             action=jnp.where(self.records_executed, executed, action),
-            reward=jnp.where(active, self.fault.reward(step.reward), step.reward),
-            next_obs=sensed(step.next_obs),
-            obs=sensed(step.obs),
+            reward=jnp.where(active, self.fault.reward(step.reward, self.details), step.reward),
         )
-        return FleetState(inner, state.steps + self.fleet_size, state.wrong_actions + (executed != action)), step
+        if state.earlier is not None:
+            earlier = host.where_rows(step.terminated | step.truncated, step.obs, state.earlier)
+            reported = reported._replace(next_obs=sensed(step.next_obs, state.earlier), obs=sensed(step.obs, earlier))
+        wrong_actions = state.wrong_actions + (executed != action)
+        return FleetState(inner, state.steps + self.fleet_size, wrong_actions, self._kept(step.obs)), reported

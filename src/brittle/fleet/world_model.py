@@ -1,138 +1,293 @@
-"""A model of the fleet's transitions, learned online from trusted workers, and how much each step surprises it."""
+"""A model of the fleet's transitions, learned from trusted workers, and the ways in which a step can surprise it."""
 
 import math
+from abc import abstractmethod
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from brittle.envs.spaces import channels_last_shape
-from brittle.fleet.aggregators import median_of
+from brittle.fleet.norms import Norms
+from brittle.fleet.watched import Watched
 from brittle.learn.losses import pick
-from brittle.learn.rollout import Transitions
-from brittle.networks import Inputs, Network, make_inputs, new_network
+from brittle.networks import Architecture, Inputs, Network, make_inputs, new_network
 from brittle.pytrees import Module
 from brittle.seeds import stream
 
-_OPTIMISER = optax.adam(2e-3)
-_OUTLIER = 4.0  # times the typical error
+LEARNING_RATE = 2e-3
+LEAST_ERROR = 0.02  # of a typical change or reward: what is closer than that counts as exact
+GROSS = 8.0  # typical errors
+_ADAM = optax.scale_by_adam()
+_REWARD_SLACK = 0.03  # of the expected reward, and of a typical one
+_TINY = 1e-6
+_ENDING_WEIGHT = 4.0  # ends are few, and often paid by a rule of their own
 
 
 class ModelState(NamedTuple):
     parameters: tuple[Array, ...]
-    smoothed: Array  # a running mean of hindsight's weights, whose noise would drown a narrow majority's lead
-    effects: Array  # (worker, action × feature)
+    smoothed: tuple[Array, ...]  # their running mean, which scores the steps
     optimiser: Any
-    averages: dict[str, Array]
+    norms: Norms
     updates: Array
 
 
-class WorldModel(Module):
-    encode: Inputs
-    hindsight: Network  # from a step's start and change: evidence for each action, then each action's reward
-    foresight: Network | None  # from a step's start: each action's change. Images are expected not to change
+class Errors(NamedTuple):
+    """Of a forecast, in the model's own units."""
 
-    def _networks(self) -> list[Network]:
-        return [network for network in (self.hindsight, self.foresight) if network is not None]
+    residual: Array
+    log_scale: Array  # of the typical error in such a state
+
+    @staticmethod
+    def of(outcome: Array, outputs: Array) -> "Errors":
+        expected, log_scale = jnp.split(outputs, 2, axis=1)
+        return Errors(outcome - expected, log_scale)
+
+    @property
+    def scale(self) -> Array:
+        return jnp.exp(jnp.clip(self.log_scale, math.log(LEAST_ERROR), 5))
+
+    def standard(self, slack: Any = LEAST_ERROR) -> Array:
+        """`slack` is for the model's own flaws, which a healthy worker meets more often if it only explores more."""
+        return (self.residual - jnp.clip(self.residual, -slack, slack)) / self.scale
+
+    def loss(self, scored: "Errors") -> Array:
+        """Absolute errors follow the majority of workers, where squared ones would follow the liars as well."""
+        typical = jnp.log(jnp.abs(scored.residual) + LEAST_ERROR)
+        return jnp.mean(jnp.abs(self.residual) + 0.1 * jnp.abs(self.log_scale - typical), axis=1)
+
+
+def size_of(errors: Array) -> Array:
+    """It grows ever more slowly, so that no one step decides."""
+    return jnp.log1p(jnp.minimum(errors**2, 1e8) / 4)
+
+
+def _either_way(scores: Array) -> Array:
+    return jnp.concatenate([scores, -scores], axis=1)
+
+
+def _gross(errors: Array) -> Array:
+    return 4.0 * (jnp.abs(errors) > GROSS).any(1, keepdims=True)
+
+
+class WorldModel(Module):
+    """Its methods take a row for each step. A score is higher the more a step strays in one way; 4 is glaring."""
+
+    encode: Inputs
+    networks: tuple[Network, ...]
+    n_actions: int = eqx.field(static=True)  # 0 for Box actions
+
+    @abstractmethod
+    def _widths(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def _samples(self, norms: Norms, steps: Watched) -> dict[str, tuple[Array, Array]]: ...
+
+    @abstractmethod
+    def _loss(self, parameters: tuple[Array, ...], state: ModelState, steps: Watched) -> Array: ...
+
+    @abstractmethod
+    def scores(self, state: ModelState, steps: Watched) -> dict[str, Array]:
+        """Columns of scores, by what they speak of: observations, starts, effects, rewards and endings.
+
+        Those of `resets` are compared only among the workers that began an episode in the same block.
+        """
 
     def init(self, workers: int) -> ModelState:
-        parameters = tuple(network.parameters() for network in self._networks())
-        size = 1 if self.foresight is None else len(self.foresight.inputs.offset)
-        averages = {name: jnp.zeros((1, size)) for name in ("centre", "spread", "change")}
-        averages |= {name: jnp.zeros((1, 1)) for name in ("reward", "rewarded", "error", "agreement")}
-        return ModelState(
-            parameters,
-            parameters[0],
-            jnp.zeros((workers, self.hindsight.n_outputs // 2 * size)),
-            _OPTIMISER.init(parameters),
-            averages,
-            jnp.int32(0),
+        parameters = tuple(network.parameters() for network in self.networks)
+        norms = Norms.empty(workers, {"reward": 1, "reward spread": 1, "reward size": 1} | self._widths())
+        return ModelState(parameters, parameters, _ADAM.init(parameters), norms, jnp.int32(0))
+
+    def with_norms(self, state: ModelState, steps: Watched, trusted: Array) -> ModelState:
+        reward = steps.reward[:, None]
+        samples = {
+            "reward": (reward, steps.present),
+            "reward spread": (jnp.abs(reward - state.norms.usual["reward"]), steps.present),
+            "reward size": (jnp.abs(reward), steps.present & (steps.reward != 0)),
+        }
+        return state._replace(norms=state.norms.including(samples | self._samples(state.norms, steps), trusted))
+
+    def learned(self, state: ModelState, steps: Watched, weights: Array, rate: Any = LEARNING_RATE) -> ModelState:
+        gradient = jax.grad(lambda parameters: jnp.mean(weights * self._loss(parameters, state, steps)))(
+            state.parameters
+        )
+        direction, optimiser = _ADAM.update(gradient, state.optimiser)
+        parameters = jax.tree.map(lambda old, step: old - rate * step, state.parameters, direction)
+        pull = jnp.maximum(8 / (state.updates + 8), 0.02)
+        smoothed = jax.tree.map(lambda old, new: old + pull * (new - old), state.smoothed, parameters)
+        return ModelState(parameters, smoothed, optimiser, state.norms, state.updates + 1)
+
+    def reward_unit(self, norms: Norms) -> Array:
+        unit = jnp.maximum(norms.usual["reward spread"], norms.usual["reward size"] / 4)
+        return jnp.where(unit > 0, unit, 1)
+
+    def _reward(self, norms: Norms, steps: Watched) -> Array:
+        return jnp.clip((steps.reward[:, None] - norms.usual["reward"]) / self.reward_unit(norms), -1e4, 1e4)
+
+    def _reward_scores(self, norms: Norms, steps: Watched, errors: Errors) -> dict[str, Array]:
+        reported = steps.reward[:, None]
+        ended = steps.ended[:, None]
+        size = norms.usual["reward size"] + _TINY
+        expected = reported - errors.residual * self.reward_unit(norms)
+        z = errors.standard(_REWARD_SLACK * (jnp.abs(expected) + size) / self.reward_unit(norms))
+        signed = [
+            jnp.clip(z, -3, 3),
+            jnp.clip(z, -3, 3) * jnp.clip(expected / size, -1, 1),  # a factor
+            # Where rewards cannot be foreseen, their size can still be compared.
+            ((reported != 0) & (jnp.abs(z) > 3)) * 3 * jnp.clip(jnp.log(jnp.abs(reported) / size + _TINY), -2, 2),
+        ]
+        withheld = (reported == 0) * (jnp.abs(z) > 1)
+        unsigned = [size_of(z), 5 * size_of((reported - expected) / size), _gross(z), withheld]
+        return {
+            "rewards": jnp.concatenate([_either_way(jnp.concatenate(signed, axis=1)), *unsigned], axis=1),
+            "endings": ended * jnp.concatenate([_either_way(jnp.clip(z, -8, 8)), 2 * size_of(z)], axis=1),
+        }
+
+
+class Surprises(NamedTuple):
+    change: Errors
+    reward: Errors
+    start: Errors  # as an episode's first observation
+
+
+class VectorModel(WorldModel):
+    """One network foresees each feature's change, and another the reward. Both give their typical error too."""
+
+    def _widths(self) -> dict[str, int]:
+        widths = dict.fromkeys(("feature", "feature spread", "change", "start", "start spread"), self.encode.width)
+        action = len(self.networks[0].inputs.offset) - self.encode.width
+        return widths | ({} if self.n_actions else {"action": action, "action spread": action})
+
+    def _samples(self, norms: Norms, steps: Watched) -> dict[str, tuple[Array, Array]]:
+        x = self.encode(steps.obs)
+        samples = {"change": (jnp.abs(self.encode(steps.next_obs) - x), steps.present & steps.paired)}
+        located = {"feature": (x, steps.present), "start": (x, steps.present & steps.first)}
+        located |= {} if self.n_actions else {"action": (steps.action, steps.present)}
+        for name, (values, counted) in located.items():
+            # A spread means nothing until there is a centre.
+            is_centred = norms.counts[name].sum() > 0
+            samples |= {
+                name: (values, counted),
+                f"{name} spread": (jnp.abs(values - norms.usual[name]), counted & is_centred),
+            }
+        return samples
+
+    def _situation(self, norms: Norms, steps: Watched) -> Array:
+        def standard(name: str, values: Array) -> Array:
+            return jnp.clip((values - norms.usual[name]) / (norms.usual[f"{name} spread"] + _TINY), -10, 10)
+
+        action = jax.nn.one_hot(steps.action, self.n_actions) if self.n_actions else standard("action", steps.action)
+        return jnp.concatenate([standard("feature", self.encode(steps.obs)), action], axis=1)
+
+    def surprises(self, parameters: tuple[Array, ...], norms: Norms, steps: Watched) -> Surprises:
+        usual = norms.usual
+        x = self.encode(steps.obs)
+        change = (self.encode(steps.next_obs) - x) / (usual["change"] + _TINY)
+        change = jnp.where(steps.paired[:, None], jnp.clip(change, -1e4, 1e4), 0)
+        situation = self._situation(norms, steps)
+        flags = jnp.stack([steps.terminated, steps.truncated, ~steps.paired], axis=1)
+        outcome = jnp.concatenate([situation, jnp.clip(change, -10, 10), 3.0 * flags], axis=1)
+        foresight, payer = map(Network.with_parameters, self.networks, parameters)
+        spread = usual["feature spread"] + _TINY
+        start_scale = jnp.broadcast_to(jnp.log(usual["start spread"] / spread + LEAST_ERROR), x.shape)
+        return Surprises(
+            Errors.of(change, foresight(situation)),
+            Errors.of(self._reward(norms, steps), payer(outcome)),
+            Errors(jnp.clip((x - usual["start"]) / spread, -1e4, 1e4), start_scale),
         )
 
-    def observe(
-        self, state: ModelState, batch: Transitions, log_probabilities: Array, trusted: Array
-    ) -> tuple[ModelState, Array]:
-        """Score the steps, and only then learn from them.
+    def _loss(self, parameters: tuple[Array, ...], state: ModelState, steps: Watched) -> Array:
+        live = self.surprises(parameters, state.norms, steps)
+        scored = self.surprises(state.smoothed, state.norms, steps)
+        return steps.paired * live.change.loss(scored.change) + jnp.where(
+            steps.ended, _ENDING_WEIGHT, 1
+        ) * live.reward.loss(scored.reward)
 
-        Gives each worker's surprise of four kinds: at the observation, at the action (twice), and at the reward.
-        """
-        steps, workers = batch.action.shape
-        flat = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), batch)
-        prior = log_probabilities.reshape(steps * workers, -1)
-        usable = ~(flat.terminated | flat.truncated)  # some trainers hold the next episode's start there
-        weights = usable * jnp.tile(trusted, steps) / (steps * workers)
-        averages = dict(state.averages)
-        rate = jnp.maximum(1 / (state.updates + 1), 0.002)
+    def _other_action(self, norms: Norms, action: Array) -> Array:
+        if not self.n_actions:
+            return 2 * norms.usual["action"] - action
+        # In turn, so that every worker meets each of the others.
+        turn = jnp.arange(len(action)) // len(norms.counts["reward"])
+        return (action + 1 + turn % max(self.n_actions - 1, 1)) % self.n_actions
 
-        def running(name: str, values: Array) -> Array:
-            """The running mean of the median worker."""
-            values = values.reshape(steps, workers, averages[name].size, -1).mean((0, 3))
-            averages[name] += rate * (median_of(values, trusted)[None] - averages[name])
-            return averages[name]
+    def scores(self, state: ModelState, steps: Watched) -> dict[str, Array]:
+        found = self.surprises(state.smoothed, state.norms, steps)
+        otherwise = steps._replace(action=self._other_action(state.norms, steps.action))
+        effect = self.surprises(state.smoothed, state.norms, otherwise).change.residual - found.change.residual
+        z = steps.paired[:, None] * found.change.standard()
+        shortfall = -jnp.sum(jnp.clip(z, -3, 3) * jnp.clip(effect / found.change.scale, -1, 1), axis=1, keepdims=True)
+        start = steps.first[:, None] * jnp.clip(found.start.standard(), -8, 8)
+        signed = _either_way(jnp.clip(z, -3, 3))
+        return {
+            "observations": jnp.concatenate([signed, size_of(z), size_of(z).sum(1, keepdims=True), _gross(z)], axis=1),
+            "starts": _either_way(start),
+            "resets": _either_way(2 * start),
+            "effects": _either_way(shortfall),
+            **self._reward_scores(state.norms, steps, found.reward),
+        }
 
-        start = self.encode(flat.obs)
-        change = jnp.where(usable.reshape(-1, *[1] * (start.ndim - 1)), self.encode(flat.next_obs) - start, 0)
-        if self.foresight is None:
-            change = change / (jnp.sqrt(running("change", change**2))[0, 0] + 1e-6)
-        else:
-            start = start - running("centre", start)
-            start = jnp.clip(start / (running("spread", jnp.abs(start)) + 1e-6), -10, 10)
-            change = jnp.clip(change / (running("change", jnp.abs(change)) + 1e-6), -20, 20)
-        size = running("reward", jnp.abs(flat.reward)) / (running("rewarded", 1.0 * (flat.reward != 0)) + 1e-12)
-        reward = flat.reward / jnp.where(size > 0, size, 1)[0]
 
-        def loss(parameters: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array, Array]]:
-            features = change
-            errors = jnp.abs(change).reshape(len(change), -1, 1).mean(1)
-            if self.foresight is not None:
-                changes = self.foresight.with_parameters(parameters[1])(start).reshape(*change.shape, -1)
-                errors = jnp.abs(change[..., None] - changes).mean(1)
-                # An action's effect can be a small part of the change, so it is also shown with the drift taken off.
-                features = jnp.concatenate([start, change, change - jax.lax.stop_gradient(changes.mean(-1))], axis=1)
-            evidence, rewards = jnp.split(self.hindsight.with_parameters(parameters[0])(features), 2, axis=1)
-            expected_reward = pick(rewards, flat.action)
-            error = pick(jnp.broadcast_to(errors, rewards.shape), flat.action)
-            # With the policy as the prior, `evidence` is the likelihood of the outcome alone. Absolute errors
-            # follow the majority of workers, where squared ones would follow the liars as well.
-            each = error + jnp.abs(reward - expected_reward) - pick(jax.nn.log_softmax(evidence + prior), flat.action)
-            return jnp.sum(weights * each), (features, expected_reward, errors.min(1))
+class FrameModel(WorldModel):
+    """Frames are too many numbers to foresee. From their change, one network infers the action and the reward."""
 
-        gradient, (features, expected_reward, error) = jax.grad(loss, has_aux=True)(state.parameters)
-        evidence, _ = jnp.split(self.hindsight.with_parameters(state.smoothed)(features), 2, axis=1)
-        # Actions are drawn at random, so each worker's data give an unbiased mean effect of each action, whatever
-        # states it visits. Workers then get a vote each, where the networks follow those that are easiest to fit.
-        residual = features[:, -averages["centre"].size :] if self.foresight else jnp.zeros((len(features), 1))
-        drawn = usable[:, None] * (jax.nn.one_hot(flat.action, prior.shape[1]) - jnp.exp(prior))
-        effect = (drawn[:, :, None] * jnp.clip(residual, -1, 1)[:, None]).reshape(len(drawn), -1)
-        agreement = effect @ median_of(state.effects, trusted)
-        effects = state.effects + rate * (effect.reshape(steps, workers, -1).mean(0) - state.effects)
-        contrary = jnp.clip(-agreement / (running("agreement", jnp.abs(agreement))[0] + 1e-12), -3, 3)
-        surprises = jnp.stack(
-            [
-                error > _OUTLIER * running("error", error)[0] + 1e-3,  # under the action that explains it best
-                jnp.minimum(evidence.max(1) - pick(evidence, flat.action), 2),
-                contrary,
-                jnp.abs(reward - expected_reward) > jnp.abs(expected_reward) + 0.1,
-            ]
-        )
-        step, optimiser = _OPTIMISER.update(gradient, state.optimiser)
-        parameters: Any = optax.apply_updates(state.parameters, step)
-        smoothed = state.smoothed + jnp.maximum(3 / (state.updates + 3), 0.005) * (parameters[0] - state.smoothed)
-        learned = ModelState(parameters, smoothed, effects, optimiser, averages, state.updates + 1)
-        return learned, jnp.where(usable[None], surprises, 0).reshape(-1, steps, workers).sum(1)
+    def _widths(self) -> dict[str, int]:
+        return {"change": 1}
+
+    def _change(self, steps: Watched) -> tuple[Array, Array]:
+        """With its mean square."""
+        change = jnp.where(steps.paired[:, None, None, None], self.encode(steps.next_obs) - self.encode(steps.obs), 0)
+        return change, jnp.mean(change**2, axis=(1, 2, 3))[:, None]
+
+    def _samples(self, norms: Norms, steps: Watched) -> dict[str, tuple[Array, Array]]:
+        return {"change": (self._change(steps)[1], steps.present & steps.paired)}
+
+    def _hindsight(self, parameters: tuple[Array, ...], norms: Norms, steps: Watched) -> tuple[Array, Errors]:
+        """The evidence for each action, and the reward's error."""
+        change = self._change(steps)[0] / (jnp.sqrt(norms.usual["change"][0, 0]) + _TINY)
+        outputs = self.networks[0].with_parameters(parameters[0])(change)
+        evidence, rewards, scales = jnp.split(outputs, 3, axis=1)
+        action = steps.action if self.n_actions else jnp.zeros(len(outputs), int)
+        own = jnp.stack([pick(rewards, action), pick(scales, action)], axis=1)
+        return evidence, Errors.of(self._reward(norms, steps), own)
+
+    def _loss(self, parameters: tuple[Array, ...], state: ModelState, steps: Watched) -> Array:
+        evidence, reward = self._hindsight(parameters, state.norms, steps)
+        loss = reward.loss(jax.lax.stop_gradient(reward))
+        if not self.n_actions:
+            return loss
+        # With the policy as the prior, `evidence` is the likelihood of the outcome alone.
+        prior = 0 if steps.log_probabilities is None else steps.log_probabilities
+        return loss - steps.paired * pick(jax.nn.log_softmax(evidence + prior), steps.action)
+
+    def scores(self, state: ModelState, steps: Watched) -> dict[str, Array]:
+        evidence, reward = self._hindsight(state.smoothed, state.norms, steps)
+        change = self._change(steps)[1] / (state.norms.usual["change"] + _TINY)
+        taken = pick(evidence, steps.action) if self.n_actions else evidence[:, 0]
+        paired = steps.paired[:, None]
+        return {
+            "observations": paired * jnp.concatenate([2.0 * (change > 4), 1.0 * (change == 0)], axis=1),
+            "starts": jnp.zeros_like(change),
+            "effects": paired * jnp.minimum(evidence.max(1) - taken, 2)[:, None],
+            **self._reward_scores(state.norms, steps, reward),
+        }
 
 
 def new_world_model(
-    shape: tuple[int, ...], n_actions: int, seed: int, *, image: bool, states: range | None
+    shape: tuple[int, ...], n_actions: int, seed: int, *, image: bool, states: range | None, action_size: int = 0
 ) -> WorldModel:
-    """`states` holds the values of a discrete observation."""
-    gains = [0.1] * 2 * n_actions
+    """`states` holds the values of a discrete observation. Box actions have an `action_size`, and no `n_actions`."""
     if image:
         encode = make_inputs(channels_last_shape(shape), image=True)
-        return WorldModel(encode, new_network(encode, gains, seed), None)
+        return FrameModel(encode, (new_network(encode, [0.1] * 3 * max(n_actions, 1), seed),), n_actions)
     size = len(states) if states else math.prod(shape)
     encode = make_inputs((), states.start, n_states=size) if states else make_inputs((size,))
-    foresight = new_network(make_inputs((size,)), [0.1] * size * n_actions, stream(seed, "foresight"))
-    return WorldModel(encode, new_network(make_inputs((3 * size,)), gains, seed), foresight)
+    situation = size + (n_actions or action_size)
+    width = min(max(64, 2 * size), 256)
+    foresight = new_network(make_inputs((situation,)), [0.1] * 2 * size, seed, Architecture((width, width)))
+    payer = new_network(
+        make_inputs((situation + size + 3,)), [0.1] * 2, stream(seed, "rewards"), Architecture((64, 64))
+    )
+    return VectorModel(encode, (foresight, payer), n_actions)

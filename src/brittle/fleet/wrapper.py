@@ -1,5 +1,6 @@
 """The faults as a Gymnasium wrapper, for other people's trainers."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any, SupportsFloat
 
@@ -9,6 +10,7 @@ import numpy as np
 from brittle.envs.spaces import spaces_of
 from brittle.errors import InputError
 from brittle.fleet.faults import FAULTS, Details, opposites_of
+from brittle.settings.byzantine import REWARD_FACTOR
 
 
 class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
@@ -27,6 +29,7 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
         opposites: Mapping[int, int] | None = None,
         stuck_action: int | None = None,
         noise: Any = 0.1,
+        reward_factor: float = REWARD_FACTOR,
         start: int = 0,
         stop: float = np.inf,
         seed: int | None = None,
@@ -42,15 +45,21 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
         self._rate = rate
         self._window = (start, stop)
         self._first = spaces.action_start
-        if self._fault.target == "observation" and not isinstance(spaces.native, gym.spaces.Box):
+        if fault == "noisy-observations" and not isinstance(spaces.native, gym.spaces.Box):
             raise InputError("Noisy observations need a Box observation space.")
         if stuck_action is not None and stuck_action not in env.action_space:
             raise InputError(f"stuck_action {stuck_action} is not in {env.action_space}.")
         mirror = opposites_of(env, opposites) if fault == "opposite" else np.arange(spaces.n_actions)
         stuck = 0 if stuck_action is None else stuck_action - self._first
-        self._details = Details(mirror, stuck, np.broadcast_to(noise, spaces.shape), 1.0)
+        self._details = Details(mirror, stuck, np.broadcast_to(noise, spaces.shape), 1.0, reward_factor)
         self._rng = np.random.default_rng(seed)
         self._steps = 0
+        self._earlier: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = super().reset(seed=seed, options=options)
+        self._earlier = copy.deepcopy(observation)
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         active = self._window[0] <= self._steps < self._window[1] and self._rng.random() < self._rate
@@ -63,8 +72,13 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
                 + self._first
             )
         observation, reward, terminated, truncated, info = self.env.step(executed)
-        if active and fault.target == "observation":
+        if fault.target == "observation":
+            earlier = [self._earlier]
+            self._earlier = copy.deepcopy(observation)
             batch = np.asarray(observation)[None]
-            observation = fault.observation(np, batch, self._rng.standard_normal(batch.shape), self._details)[0]
-        reward = fault.reward(float(reward)) if active else reward
+            if active:
+                observation = fault.observation(
+                    np, batch, earlier, self._rng.standard_normal(batch.shape), self._details
+                )[0]
+        reward = fault.reward(float(reward), self._details) if active else reward
         return observation, reward, terminated, truncated, {**info, "executed_action": executed, "faulty": active}

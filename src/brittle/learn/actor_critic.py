@@ -60,7 +60,8 @@ PPO_CONTINUOUS = ActorCriticConfig(
 _A2C_PAPER = ActorCriticConfig(
     learning_rate=optax.constant_schedule(7e-4), entropy_weight=optax.constant_schedule(0.01), rmsprop=True
 )
-# Long rallies have small advantages. Unless those are scaled, no one entropy weight fits the whole run.
+# Good play has small advantages. Unless those are scaled, no one entropy weight fits the whole run.
+_A2C_DISCRETE = ActorCriticConfig(entropy_weight=optax.constant_schedule(0.02), scaled_advantages=True)
 _A2C_IMAGES = ActorCriticConfig(
     learning_rate=optax.linear_schedule(1e-3, 0.0, 20, transition_begin=80),
     entropy_weight=optax.constant_schedule(0.04),
@@ -69,10 +70,12 @@ _A2C_IMAGES = ActorCriticConfig(
 )
 
 
-def a2c_config(observation_kind: str, preset: str) -> ActorCriticConfig:
+def a2c_config(observation_kind: str, actions: Actions, preset: str) -> ActorCriticConfig:
     if preset == "paper":
         return _A2C_PAPER
-    return _A2C_IMAGES if observation_kind == "image" else ActorCriticConfig()
+    if observation_kind == "image":
+        return _A2C_IMAGES
+    return ActorCriticConfig() if isinstance(actions, BoxActions) else _A2C_DISCRETE
 
 
 def _distribution(outputs: Array, mask: Array | None, *, continuous: bool) -> Distribution:

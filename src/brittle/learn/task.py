@@ -108,7 +108,7 @@ class Task:
             architecture = NATURE_CNN
         networks = actor_critic.new_networks(inputs, spaces.actions.size, seed, architecture)
         return actor_critic.A2C(
-            *networks, self._critic_scale, actor_critic.a2c_config(spaces.kind, preset), spaces.actions
+            *networks, self._critic_scale, actor_critic.a2c_config(spaces.kind, spaces.actions, preset), spaces.actions
         )
 
     def new_ppo(self, seed: int, view: View | None = None) -> actor_critic.PPO:

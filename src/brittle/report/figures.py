@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from brittle.report import papers
 from brittle.report.plots import COLOURS, STYLE, Picture, Sheet, draw_crop_cost, draw_curves, draw_lines, draw_points
 from brittle.report.words import UNITS
-from brittle.runs.results import Results, Row, grouped, select
+from brittle.runs.results import Curve, Results, Row, grouped, select
 from brittle.settings import SCALES
 
 _HARDENING_FIGURES = (
@@ -180,6 +180,16 @@ def _dose_of(keys: Row) -> str:
     return f"rate {keys['rate']:g} ({keys['wrong_steps']} of 5 steps)" if keys["rate"] else "no faults"
 
 
+def _suspicions(axes: Axes, groups: dict[str, list[Curve]]) -> None:
+    """The first group is the background."""
+    for place, (name, group) in enumerate(groups.items()):
+        for index, curve in enumerate(group):
+            width = 2.0 if place else 0.6
+            axes.plot(curve.steps, curve.values, color=COLOURS[place], linewidth=width, label=None if index else name)
+    axes.axhline(1, color="#666666", linestyle="--", linewidth=1, label="flagged above this")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
 def _byzantine(sheet: Sheet, results: Results) -> None:
     for fleet, rows in grouped(results.rows(study="byzantine", metric="return"), _fleet_of).items():
         note = "The trained policy, with sampled actions, in a healthy environment."
@@ -209,14 +219,24 @@ def _byzantine(sheet: Sheet, results: Results) -> None:
             "Suspicion (share of threshold)",
             "A line a worker, in the first run.",
         )
-        for name, group in grouped(curves, lambda curve: "faulty" if curve.keys["is_faulty"] else "healthy").items():
-            colour, width = (COLOURS[1], 2.0) if name == "faulty" else (COLOURS[0], 0.6)
-            for index, curve in enumerate(group):
-                axes.plot(
-                    curve.steps, curve.values, color=colour, linewidth=width, label=None if index else f"{name} workers"
-                )
-        axes.axhline(1, color="#666666", linestyle="--", linewidth=1, label="flagged above this")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        faulty = [curve for curve in curves if curve.keys["is_faulty"]]
+        _suspicions(
+            axes, {"healthy workers": [curve for curve in curves if curve not in faulty], "faulty workers": faulty}
+        )
+
+
+def _detect(sheet: Sheet, results: Results) -> None:
+    note = "A line for each flagged worker, and for the most suspect of the others."
+    axes = sheet.axes(
+        "Evidence against each worker", "The worker's own steps", "Suspicion (share of threshold)", note, 4
+    )
+    flagged = [curve for curve in results.curves if curve.keys["is_flagged"]]
+    named = grouped(flagged, lambda curve: f"worker {curve.keys['worker'][:24]}")
+    others = [curve for curve in results.curves if not curve.keys["is_flagged"]]
+    _suspicions(axes, {"not flagged": others} | (named if len(named) < len(COLOURS) else {"flagged": flagged}))
+
+
+_DRAWERS = {"audit": _audit, "harden": _harden, "byzantine": _byzantine, "detect": _detect, "reproduce": papers.draw}
 
 
 def load_fonts() -> None:
@@ -230,7 +250,5 @@ def load_fonts() -> None:
 def draw(results: Results) -> list[Picture]:
     with mpl.rc_context(STYLE):
         sheet = Sheet()
-        {"audit": _audit, "harden": _harden, "byzantine": _byzantine, "reproduce": papers.draw}[results.command](
-            sheet, results
-        )
+        _DRAWERS[results.command](sheet, results)
         return list(sheet.pictures())

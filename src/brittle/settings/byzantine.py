@@ -11,6 +11,7 @@ from brittle.settings.values import ActionPairs, Count, Episodes, OneOrMore, Sec
 
 A2C_ROLLOUT = 5
 FALSE_ALARM_RATE = 0.001
+REWARD_FACTOR = 10.0
 
 
 class Dose(NamedTuple):
@@ -34,7 +35,8 @@ class _Faults(Settings):
     heading = "Faults"
 
     fault: str = "opposite"
-    """One of opposite, random, stuck, flipped-reward, noisy-observations, sign-flip, scaling, nan."""
+    """One of opposite, random, stuck, flipped-reward, scaled-reward, noisy-observations, stale-observations, sign-flip,
+    scaling, alie, ipm, nan."""
     faulty: OneOrMore[Count] = (1,)
     """How many workers are faulty."""
     rates: OneOrMore[Share] | None = None
@@ -51,8 +53,10 @@ class _Faults(Settings):
     """For stuck; by default the first."""
     noise: Size = 0.5
     """For noisy-observations, in feature spreads."""
+    reward_factor: float = REWARD_FACTOR
+    """For scaled-reward; 0 is a dead reward."""
     gradient_factor: float = 100.0
-    """For scaling."""
+    """For scaling and ipm."""
     fault_start: Count = 0
     """The step at which faults begin."""
     fault_stop: Steps | None = None

@@ -9,16 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from brittle import host
 from brittle.agents import native
 from brittle.agents.policy import Policy, RandomPolicy
 from brittle.envs.batch import Env, outline, training_env
+from brittle.envs.sensors import feature_names
+from brittle.envs.spaces import Spaces
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.detection import Tests
+from brittle.fleet.diagnosis import events
 from brittle.fleet.faults import FAULTS, Details
 from brittle.fleet.remote import remote_fleet
 from brittle.fleet.server import GradientFault, Server
+from brittle.fleet.watched import Watched
 from brittle.fleet.workers import FaultyWorkers, Schedule
-from brittle.fleet.world_model import new_world_model
+from brittle.fleet.world_model import WorldModel, new_world_model
 from brittle.learn.driver import train
 from brittle.learn.task import Task
 from brittle.learn.trained import Trained
@@ -93,6 +98,13 @@ class Fleet:
         return play(self.task.source, policy, seeds or self.scoring_seeds).returns
 
 
+def _world_model(spaces: Spaces, seed: int) -> WorldModel:
+    states = range(int(spaces.low), int(spaces.high) + 1) if spaces.kind == "discrete" else None
+    return new_world_model(
+        spaces.shape, spaces.n_actions, stream(seed, "detector"), image=spaces.kind == "image", states=states
+    )
+
+
 def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[Server, FaultyWorkers]:
     settings = fleet.settings
     spaces = fleet.task.source.spaces
@@ -105,16 +117,11 @@ def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[S
         start=jnp.int32(settings.fault_start),
         stop=jnp.int32(settings.fault_stop or np.iinfo(np.int32).max),
     )
-    tests = None
-    if setting.defence == "quarantine":
-        states = range(int(spaces.low), int(spaces.high) + 1) if spaces.kind == "discrete" else None
-        model = new_world_model(
-            spaces.shape, spaces.n_actions, stream(seed, "detector"), image=spaces.kind == "image", states=states
-        )
-        tests = Tests(model, spaces.n_actions, settings.false_alarm_rate)
+    tests = Tests(_world_model(spaces, seed), settings.false_alarm_rate) if setting.defence == "quarantine" else None
     server = Server(
         a2c=fleet.task.new_a2c(seed, settings.preset),
         tests=tests,
+        blank=tests and Watched.blank(settings.workers, host.narrowed(spaces.low)),
         gradient_fault=GradientFault(fault, fleet.details, schedule) if fault.target == "gradient" else None,
         assumed_faulty=jnp.int32(settings.workers // 4 if settings.assumed_faulty is None else settings.assumed_faulty),
         aggregator=AGGREGATORS[setting.defence],
@@ -151,7 +158,8 @@ def train_fleet(fleet: Fleet, setting: Setting, seed: int, context: Context) -> 
 
 
 def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context, _needed: object) -> Outcome:
-    trained, schedule = train_fleet(fleet, setting, stream(fleet.settings.seed, "byzantine", run), context)
+    seed = stream(fleet.settings.seed, "byzantine", run)
+    trained, schedule = train_fleet(fleet, setting, seed, context)
     agent = fleet.task.agent(trained.network, "logits")
     faulty = np.asarray(schedule.faulty)
     outcome = Outcome(notes={"diverged": trained.diverged, "faulty_workers": np.flatnonzero(faulty).tolist()})
@@ -168,7 +176,11 @@ def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context,
     curves = {"healthy_return": trained.curve(~faulty), "faulty_return": trained.curve(faulty)}
     if "suspicion" in trained.gauges:
         metrics |= _detection(trained, schedule)
-        outcome.notes["flags"] = trained.learner_state.history.events()
+        source = fleet.task.source
+        state = trained.learner_state
+        outcome.notes["flags"] = events(
+            _world_model(source.spaces, seed), state.detector, state.history, feature_names(source)
+        )
     sharing = [other for other in fleet.tried if other.name == setting.name]
     for keys in map(fleet.keys, sharing):
         outcome.measure(keys, run, **metrics)
