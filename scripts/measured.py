@@ -4,7 +4,7 @@ import pandas as pd
 
 from brittle.report.words import figure
 
-PAGES = ("logs.md", "methods/faults.md", "methods/harden.md")
+PAGES = ("logs.md", "methods/detection.md", "methods/faults.md", "methods/harden.md")
 FAULT_AGENTS = {
     "cartpole": "PPO, CartPole-v1",
     "lunarlander": "PPO, LunarLander-v3",
@@ -74,4 +74,50 @@ def log_loading(results):
     return ["Log", *(f"{steps:,} steps" for steps in cells)], [[f"`{log}`", *row] for log, row in cells.iterrows()]
 
 
-TABLES = {"faults": faults, "hardening": hardening, "log_loading": log_loading}
+def detection(results):
+    table = pd.read_csv(results / "detection.csv")
+    table["cell"] = [
+        "missed" if pd.isna(row.steps) else f"{row.steps:,.0f}{'' if row.right else '★'}" for row in table.itertuples()
+    ]
+    cells = table.pivot_table("cell", "fault", "plant", " / ".join, "", sort=False)
+    return ["Fault", *cells], [[f"`{fault}`", *row] for fault, row in cells.iterrows()]
+
+
+def false_alarms(results):
+    fleets = pd.read_csv(results / "detection_healthy.csv").groupby("plant", sort=False)
+    rows = [
+        [plant, str(len(runs)), str((runs.flagged > 0).sum()), f"{runs.highest_suspicion.max():.2f}"]
+        for plant, runs in fleets
+    ]
+    return ["Simulator", "Fleets", "With a false alarm", "Highest suspicion"], rows
+
+
+def defences(results):
+    table = pd.read_csv(results / "defences.csv").fillna({"recorded": ""}).query("sweep != 'aggregators'")
+    clean = table.env.map(table.query("sweep == 'none' and defence == 'none'").set_index("env")["mean"])
+    table["kept"] = [f"{share:.0%}" for share in (table["mean"] - table.blind) / (clean - table.blind)]
+    table["fault"] = [
+        ", ".join(filter(None, [f"`{row.sweep}`", row.recorded, f"rate {row.rate:g}" * (row.rate < 1)]))
+        if row.rate
+        else "no fault"
+        for row in table.itertuples()
+    ]
+    kept = table.set_index(["fault", "env", "faulty", "defence"]).kept.to_dict()
+    columns = [(env, faulty) for env in table.env.unique() for faulty in (4, 7)]
+
+    def cell(fault, env, faulty):
+        key = (fault, env, 0 if fault == "no fault" else faulty)
+        return f"**{kept[*key, 'quarantine']}** ({kept[*key, 'none']})" if (*key, "none") in kept else "not run"
+
+    rows = [[fault, *(cell(fault, *column) for column in columns)] for fault in table.fault.unique()]
+    return ["Fault", *(f"{env}, {faulty} of 16" for env, faulty in columns)], rows
+
+
+def aggregators(results):
+    table = pd.read_csv(results / "defences.csv").query("env == 'CartPole-v1' and rate == 0")
+    return [f"`{defence}`" for defence in table.defence], [[figure(mean) for mean in table["mean"]]]
+
+
+TABLES = {
+    table.__name__: table for table in (aggregators, defences, detection, false_alarms, faults, hardening, log_loading)
+}

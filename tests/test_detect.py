@@ -104,6 +104,21 @@ def test_an_agents_file_needs_no_environment(tmp_path):
         detect(SMALL.assign(action=SMALL.action % 2), tmp_path, agent=tmp_path / "agent.safetensors")
 
 
+def test_frames_are_tested_and_a_log_too_short_to_tell_says_so(tmp_path):
+    rng = np.random.default_rng(0)
+    actions = rng.integers(3, size=(2600, 6))
+    moves = np.where(np.arange(6) == 2, 1 - actions, actions - 1)
+    frames = np.zeros((2600, 6, 20, 20, 1), np.uint8)
+    frames[*np.indices((2600, 6)), 10, (moves.cumsum(0) - moves) % 20] = 255
+    arrays = {"obs": frames, "actions": actions, "rewards": (moves > 0) * (np.arange(6) != 4)}
+    np.savez(tmp_path / "whole.npz", **arrays)
+    np.savez(tmp_path / "short.npz", **{name: values[:2100] for name, values in arrays.items()})
+    whole = brittle.detect(tmp_path / "whole.npz", out=tmp_path / "whole")
+    assert {worker: one["fault"] for worker, one in named(whole).items()} == {2: "other-actions", 4: "rewards"}
+    assert not whole.warnings
+    assert "These workers have fewer" in brittle.detect(tmp_path / "short.npz", out=tmp_path / "short").warnings[0]
+
+
 def test_the_command_gives_the_logs_own_names_and_exits_3(tmp_path, capsys):
     table = tank({3: "dead-reward"}).sample(frac=1, random_state=0)
     table["worker"] = table.worker.map(lambda worker: "=<b>007" if worker == 3 else f"host-{worker}")

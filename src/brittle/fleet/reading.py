@@ -143,11 +143,12 @@ def _actions(log: Log) -> tuple[dict[str, Any], int]:
 
 
 def _shows_order(obs: np.ndarray, paired: np.ndarray) -> bool:
-    """Whether some feature is clearly nearer to the next row's than to that of a row further on."""
+    """Whether some feature, or the whole, is clearly nearer to the next row's than to that of a row further on."""
     rows = np.flatnonzero(paired[:-9])[: min(_SAMPLE, 2**22 // obs[0].size)]
     here, near, far = (np.nan_to_num(obs[rows + ahead].astype(np.float32)) for ahead in (0, 1, 9))
-    nearer = np.sign(np.abs(far - here) - np.abs(near - here)).sum(0)
-    return bool(np.abs(nearer).max() > 5 * np.sqrt(len(rows)))
+    margins = (np.abs(far - here) - np.abs(near - here)).reshape(len(rows), -1)
+    nearer = np.sign(np.column_stack([margins, margins.sum(1)]))
+    return bool((np.abs(nearer.sum(0)) > 5 * np.sqrt(np.abs(nearer).sum(0))).any())
 
 
 def _names(labels: np.ndarray) -> list[WorkerName]:

@@ -1,5 +1,7 @@
 """What `detect` found in a log, in sentences."""
 
+import itertools
+
 import numpy as np
 
 from brittle.fleet.detection import TESTS
@@ -10,6 +12,7 @@ from brittle.runs.jobs import Outcome
 from brittle.runs.results import Curve, Finding
 
 _ENOUGH_STEPS = 1000
+_ENOUGH_UNBROKEN_STEPS = 2500
 _CURVE_POINTS = 200
 _HEALTHY_CURVES = 32
 _ADVICE = {
@@ -77,8 +80,13 @@ def findings(reading: Reading, found: Replay, false_alarm_rate: float) -> tuple[
         warnings.append(
             "Half the workers or more are flagged. They may face different tasks, or the rest be the faulty ones."
         )
-    if brief := [label for label, steps in zip(called, found.steps[-1], strict=True) if steps < _ENOUGH_STEPS]:
-        warnings.append(f"With under {_ENOUGH_STEPS:,} steps, only glaring faults can show: {some_of(brief)}.")
+    episodes = np.bincount(reading.fleet.worker, reading.fleet.steps.ended)
+    is_brief = found.steps[-1] < np.where(episodes < 3, _ENOUGH_UNBROKEN_STEPS, _ENOUGH_STEPS)
+    if brief := list(itertools.compress(called, is_brief)):
+        warnings.append(
+            f"Most faults need {_ENOUGH_STEPS:,} steps in three episodes to show, or else "
+            f"{_ENOUGH_UNBROKEN_STEPS:,} steps. These workers have fewer: {some_of(brief)}."
+        )
     return result, warnings
 
 
