@@ -49,6 +49,12 @@ def _each(values, form=figure):
     return " / ".join("–" if pd.isna(value) else form(value) for value in values)
 
 
+def _at_the_aim(runs):
+    if runs.at_aim_after.isna().all():
+        return ""
+    return f"; at the given size, the worst return goes from {_each(runs.at_aim_before)} to {_each(runs.at_aim_after)}"
+
+
 def hardening(results):
     table = pd.read_csv(results / "harden.csv").sort_values(["against", "agent", "seed"], ascending=[False, True, True])
     header = ["Agent", "Against", "Growth of the breaking size", "Written", "Clean return: the original's; the new"]
@@ -56,7 +62,7 @@ def hardening(results):
         [
             agent,
             f"`{against}`",
-            _each(runs.size_after / runs.size_before, lambda growth: f"{growth:.1f}×"),
+            _each(runs.size_after / runs.size_before, lambda growth: f"{growth:.1f}×") + _at_the_aim(runs),
             _each(runs.written, lambda written: "yes" if written else "no"),
             f"{figure(runs.clean_before.mean())}; {_each(runs.clean_after)}",
             _each(runs.seconds / 60, lambda minutes: f"{minutes:.1f}"),

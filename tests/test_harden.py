@@ -63,6 +63,13 @@ def test_the_new_agent_is_audited_as_a_stranger_would(hardened):
     assert "Sensor error: better" in page and 'href="after/report.html"' in page and "<svg" in page
 
 
+def test_a_size_of_the_users_is_judged_by_the_return_there(tmp_path):
+    results = brittle.harden(touchy, Gauge, epsilons=0.5, out=tmp_path, fail_below=15, **SMALL)
+    assert results.passed
+    at_aim = results.findings["return_at_aim"].details
+    assert at_aim["before"] <= 15 and at_aim["after"] == 20
+
+
 def test_where_nothing_can_be_gained_nothing_is_written(tmp_path, capsys):
     """Each forced action costs 1, whatever the agent."""
     words = "toys:read_gauge --env toys:Gauge --against actions --preset quick --steps 20000 --episodes 5 --jobs 1"

@@ -59,7 +59,7 @@ class CleanCheck(NamedTuple):
 
 def _change_in(pair: Sequence[np.ndarray], least: float = 0) -> int:
     _, low, high = difference(*pair, paired=False)
-    return 0 if low is None or high is None else (low > least) - (high < -least)
+    return 0 if low is None or high is None else int(low > least) - int(high < -least)
 
 
 def _at_the_aim(before: Run, after: Run, aim: float) -> tuple[int, Finding]:
