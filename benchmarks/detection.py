@@ -13,7 +13,7 @@ from tables import add_rows, rows_of
 
 import brittle
 
-SEEDS = range(10, 13)
+SEEDS = range(13, 16)
 HEALTHY_SEEDS = range(100, 134)
 SINCE = 1000
 

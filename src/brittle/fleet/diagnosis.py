@@ -92,6 +92,8 @@ class _Case:
         self._spread = np.asarray(state.norms.usual["feature spread"][0])
         self._odd_changes = _widened(self._found.change, self._paired)
         self._odd_rewards = self._reward_weight * _widened(self._found.reward, self._pays_oddly)[:, 0]
+        is_glaring = self._odd_rewards.sum() > self._reward_weight * steps.present.sum()  # a nat a step
+        self._unexplained_rewards = is_glaring * self._odd_rewards.sum()
 
     def _surprises(self, steps: Watched) -> Surprises:
         return jax.device_get(_surprises(self._model, self._state, steps))
@@ -158,14 +160,18 @@ class _Case:
 
     def _sensor_gain(self, feature: int, bias: float = 0.0, factor: float = 1.0) -> float:
         def undone(obs: np.ndarray) -> np.ndarray:
-            flat = obs.reshape(len(obs), -1).astype(float)
+            flat = obs.reshape(len(obs), -1).astype(np.float32)
             flat[:, feature] = (flat[:, feature] - bias) / factor
             return flat.reshape(obs.shape)
 
-        ratios = self._ratios(obs=undone(self._steps.obs), next_obs=undone(self._steps.next_obs))
-        return self._gain(
-            ratios - max(np.log(abs(factor)), 0) * self._paired, _STEADY if self.moves_oddly else _RATES[-1:]
-        )
+        mended = {"obs": undone(self._steps.obs), "next_obs": undone(self._steps.next_obs)}
+        if self._unexplained_rewards and not self.starts_elsewhere:
+            # Several sensors can mimic one shift in the dynamics. The true one accounts for the rewards too.
+            rewards = self._likelihoods(self._surprises(self._steps._replace(**mended)))[1, 0] - self._recorded[1, 0]
+            if rewards.sum() < self._unexplained_rewards / 2:
+                return -np.inf
+        ratios = self._ratios(**mended) - max(np.log(abs(factor)), 0) * self._paired
+        return self._gain(ratios, _STEADY if self.moves_oddly else _RATES[-1:])
 
     def _suspect_features(self) -> np.ndarray:
         """With many, those whose readings, first readings or changes lie furthest from the usual."""
@@ -213,7 +219,15 @@ class _Case:
             )
         if len(each) > 1 and each.max() > 0.7 * each.clip(0).sum():
             feature = int(each.argmax())
-            yield gain, _more("observations", "observations", f"the sensor {self._name(feature)} strays most", feature)
+            yield (
+                gain,
+                _more(
+                    "observations",
+                    "observations",
+                    f"{self._name(feature)} strays most, by its own sensor's fault or another's",
+                    feature,
+                ),
+            )
         else:
             yield gain, PLAIN["observations"]
 
