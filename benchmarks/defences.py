@@ -47,7 +47,7 @@ def main():
                 continue
             if not any((row["env"], row["sweep"]) == (env, sweep) for row in rows_of(TABLE)):
                 running = {"jobs": options.jobs, "progress": False, "out": options.folder / f"{env}-{sweep}"}
-                results = brittle.byzantine(env, seeds=5, seed=1, episodes=30, **settings, **running)
+                results = brittle.byzantine(env, seeds=5, seed=3, episodes=30, **settings, **running)
                 add_rows(TABLE, list(measured(results, env, sweep)))
 
 

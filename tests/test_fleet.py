@@ -19,7 +19,7 @@ from brittle.envs.guarded import GuardedEnv
 from brittle.fleet import aggregators
 from brittle.fleet.detection import action_log_ratios
 from brittle.fleet.diagnosis import PLAIN, events
-from brittle.fleet.evidence import _ratios
+from brittle.fleet.evidence import _peers, _ratios
 from brittle.fleet.faults import FAULTS, opposite_meanings
 from brittle.learn.driver import train
 from brittle.learn.rollout import Transitions
@@ -115,6 +115,14 @@ def test_colluding_gradients_by_hand():
 def test_evidence_averages_one_over_the_workers_whatever_their_scores():
     scores = jnp.asarray(np.random.default_rng(0).standard_cauchy((9, 5)), jnp.float32)
     np.testing.assert_allclose(_ratios(scores, jnp.ones((9, 5), bool)).mean(1), 1, rtol=1e-3)
+
+
+def test_a_faulty_minority_never_becomes_the_yardstick():
+    level = jnp.array([0, 0.1, 0.2, 0.3, 5, 5, 5])[:, None]
+    healthy = jnp.arange(7) < 4
+    counted = jnp.ones((7, 1), bool)
+    assert _peers(level, 1.0 * healthy, counted).all()
+    np.testing.assert_array_equal(_peers(level, 1.0 * ~healthy, counted)[:, 0], healthy)
 
 
 def test_opposites():

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from brittle.agents.base import Agent
 from brittle.commands.clone import Copy
 from brittle.commands.compare import Comparison
+from brittle.commands.detect import Detection
 from brittle.commands.evaluate import Evaluation
 from brittle.commands.replay import Replayed
 from brittle.demos.base import Demonstrations

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from brittle.fleet.evidence import BLOCK_STEPS, Block, Evidence, after_block, is_peer
+from brittle.fleet.evidence import BLOCK_STEPS, Block, Evidence, after_block
 from brittle.fleet.watched import Watched
 from brittle.fleet.world_model import ModelState, VectorModel, WorldModel
 from brittle.learn.losses import pick
@@ -122,10 +122,10 @@ class Tests(Module):
         taken, ends, starts = state.block_counts.T
         present = 4 * taken >= 3 * state.block_steps
         sums = state.block * (state.block_steps / jnp.maximum(taken, 1))[:, None]
-        peers = is_peer(state.suspicions.max(0), present)
+        suspicion = state.suspicions.max(0)
         threshold = self._threshold(state.evidence.nats[:, 0].size)
         counted = present[:, None] & ((starts > 0)[:, None] | (kinds != "resets")[None])
-        evidence = after_block(state.evidence, Block(sums, counted, ends > 0, state.steps), peers, threshold)
+        evidence = after_block(state.evidence, Block(sums, counted, ends > 0, state.steps), suspicion, threshold)
         emptied = jax.tree.map(jnp.zeros_like, (state.block, state.block_counts, state.block_steps))
         return state._replace(evidence=evidence, block=emptied[0], block_counts=emptied[1], block_steps=emptied[2])
 

@@ -26,6 +26,7 @@ _LONGEST_EPISODE = 16  # blocks
 _SUSPECT = 0.35
 _MEMORY = 50  # blocks
 _PACE_BLOCKS = 16
+_LEVEL_BLOCKS = 4
 _FAR = 4  # blocks
 
 
@@ -45,6 +46,7 @@ class Evidence(NamedTuple):
     began: Array  # for each bet: the worker's last step without evidence
     moments: Array  # of the standardised scores: the mean; and mean products with itself, the last, and a far one
     latest: Array  # standardised scores, newest first
+    level: Array  # the recent mean of the sums
     spread: Array  # among the workers
     blocks: Array
     episodes: Array
@@ -54,13 +56,20 @@ class Evidence(NamedTuple):
     def empty(workers: int, scores: int) -> "Evidence":
         each = jnp.zeros((workers, scores))
         bets = jnp.stack([each] * BETS)
-        return Evidence(bets, bets, bets, bets, jnp.stack([each] * 4), jnp.stack([each] * _FAR), each, each, each, each)
+        return Evidence(
+            bets, bets, bets, bets, jnp.stack([each] * 4), jnp.stack([each] * _FAR), each, each, each, each, each
+        )
 
 
-def is_peer(suspicion: Array, present: Array) -> Array:
-    """Suspects are no yardstick, unless most are suspects. The past alone decides, so this selects no low scores."""
-    least = jnp.sort(jnp.where(present, suspicion, jnp.inf))[present.sum() // 2]
-    return present & (suspicion <= jnp.maximum(least, _SUSPECT))
+def _peers(level: Array, suspicion: Array, counted: Array) -> Array:
+    """The yardstick for each score. The past alone decides, so this selects no low scores.
+
+    Suspects are left out, but never the majority that lies closest together: else a large faulty minority could
+    become the yardstick, and keep the healthy flagged.
+    """
+    distance = jnp.where(counted, jnp.abs(level - median_where(level, counted)[None]), jnp.inf)
+    reach = jnp.take_along_axis(jnp.sort(distance, axis=0), counted.sum(0, keepdims=True) // 2, axis=0)
+    return counted & ((suspicion <= _SUSPECT)[:, None] | (distance <= reach))
 
 
 def _worth(moments: Array, blocks_an_episode: Array, peers: Array) -> Array:
@@ -79,12 +88,13 @@ def _ratios(standard: Array, peers: Array) -> Array:
     return tilted * (peers.sum(0, keepdims=True) + ~peers)[None] / (jnp.maximum(others, 0) + tilted)
 
 
-def after_block(old: Evidence, block: Block, peers: Array, threshold: float) -> Evidence:
-    peers = peers[:, None] & block.counted
+def after_block(old: Evidence, block: Block, suspicion: Array, threshold: float) -> Evidence:
+    peers = _peers(old.level, suspicion, block.counted)
     blocks = old.blocks + 1
     rate = 1 / jnp.minimum(blocks, _MEMORY)
     excess = block.sums - median_where(block.sums, peers)[None]
     spread = old.spread + rate * (1.48 * median_where(jnp.abs(excess), peers)[None] - old.spread)
+    level = old.level + (block.sums - old.level) / jnp.minimum(blocks, _LEVEL_BLOCKS)
     standard = excess / (spread + 1)
 
     bounded = jnp.clip(standard, -2, 2)
@@ -104,6 +114,6 @@ def after_block(old: Evidence, block: Block, peers: Array, threshold: float) -> 
     nats = jnp.clip(old.nats + gain, 0, jnp.minimum(ceiling, threshold + _HEADROOM))
     began = jnp.where(nats > 0, old.began, block.steps[None, :, None])
     age = jnp.where(block.ended[:, None] | (old.age + 1 >= _LONGEST_EPISODE), 0, old.age + 1)
-    new = Evidence(nats, ceiling, pace, began, moments, latest, spread, blocks, episodes, age)
+    new = Evidence(nats, ceiling, pace, began, moments, latest, level, spread, blocks, episodes, age)
     is_compared = block.counted & (peers.sum(0, keepdims=True) >= 2)
     return jax.tree.map(lambda now, before: jnp.where(jnp.broadcast_to(is_compared, now.shape), now, before), new, old)

@@ -225,7 +225,7 @@ class VectorModel(WorldModel):
             "observations": jnp.concatenate([signed, size_of(z), size_of(z).sum(1, keepdims=True), _gross(z)], axis=1),
             "starts": _either_way(start),
             "resets": _either_way(2 * start),
-            "effects": _either_way(shortfall),
+            "effects": shortfall,  # not its opposite, which the healthy show beside a large faulty minority
             **self._reward_scores(state.norms, steps, found.reward),
         }
 
