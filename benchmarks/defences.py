@@ -20,7 +20,12 @@ def sweeps():
         yield fault, {"fault": fault, "faulty": (4, 7), "rates": rates, "defences": ("none", "quarantine")}
     yield (
         "aggregators",
-        {"faulty": 0, "defences": sorted(AGGREGATORS.keys() - {"none", "quarantine"}), "recorded": "executed"},
+        {
+            "faulty": 0,
+            "defences": sorted(AGGREGATORS.keys() - {"none", "quarantine"}),
+            "seed": 1,
+            "recorded": "executed",
+        },
     )
 
 
@@ -47,7 +52,7 @@ def main():
                 continue
             if not any((row["env"], row["sweep"]) == (env, sweep) for row in rows_of(TABLE)):
                 running = {"jobs": options.jobs, "progress": False, "out": options.folder / f"{env}-{sweep}"}
-                results = brittle.byzantine(env, seeds=5, seed=3, episodes=30, **settings, **running)
+                results = brittle.byzantine(env, seeds=5, episodes=30, **{"seed": 3} | settings, **running)
                 add_rows(TABLE, list(measured(results, env, sweep)))
 
 

@@ -26,6 +26,7 @@ RELEASED_FLAGS = {
     "byzantine": f"{ENV} {RUN} --workers --steps --episodes --fail-below --fault --faulty --rates --wrong-steps "
     "--update-share --recorded --opposites --stuck-action --noise --gradient-factor --fault-start --fault-stop "
     "--defences --false-alarm-rate --assumed-faulty --remote-workers --actors --worker-timeout",
+    "detect": "",
     "harden": f"{ENV} {AGENT} --against --epsilons --feature-bounds --tolerated-loss --preset --steps --out",
     "reproduce": f"{RUN} --only",
     "evaluate": f"{ENV} {AGENT} --episodes --json --seed --episode-seed",
