@@ -81,7 +81,7 @@ def log_loading(results):
 
 
 def detection(results):
-    table = pd.read_csv(results / "detection.csv")
+    table = pd.read_csv(results / "detection.csv", keep_default_na=False, na_values=[""])  # a fault is called nan
     table["cell"] = [
         "missed" if pd.isna(row.steps) else f"{row.steps:,.0f}{'' if row.right else '★'}" for row in table.itertuples()
     ]
