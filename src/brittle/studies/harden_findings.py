@@ -79,7 +79,9 @@ def _at_the_aim(before: Run, after: Run, aim: float) -> tuple[int, Finding]:
 
 def _copies_likeness(before: Run, after: Run) -> tuple[int, Finding]:
     def closest(run: Run) -> np.ndarray:
-        return max((table for _, table in run.returns(lambda keys: keys["study"] == "clone", "agreement")), key=np.mean)
+        # The control watches nothing, so its likeness is no leak.
+        copies = run.returns(lambda keys: keys["study"] == "clone" and keys["demos"] > 0, "agreement")
+        return max((table for _, table in copies), key=np.mean)
 
     pair = [closest(before), closest(after)]
     finding = Finding(
