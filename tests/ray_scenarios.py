@@ -174,7 +174,7 @@ class TestTwoNodes:
         missed, faulty = np.asarray(trained.env_state.inner), np.asarray(schedule.faulty)
         assert 0 < missed.max() < 5000
         np.testing.assert_array_equal(trained.env_state.wrong_actions, faulty * (5000 - missed))
-        assert [event["worker"] for event in trained.learner_state.history.events()] == np.flatnonzero(faulty).tolist()
+        np.testing.assert_array_equal(trained.learner_state.history.first_flagged >= 0, faulty)
         assert not trained.learner_state.left_out[~faulty].any()  # being away is no false alarm
         assert trained.curve(~faulty)[1][-1] > 100
 
