@@ -13,7 +13,7 @@ from brittle.commands.inputs import load_options
 from brittle.commands.publish import gather, publish
 from brittle.demos.load import read_log
 from brittle.errors import as_input_error
-from brittle.fleet.deviation import deviation, stand_in
+from brittle.fleet.deviation import deviation, stand_in, surprise
 from brittle.fleet.reading import Reading, read_fleet
 from brittle.fleet.replaying import Replay, replay
 from brittle.report.words import some_of
@@ -45,13 +45,13 @@ def _tested(reading: Reading, options: DetectOptions) -> tuple[Reading, Replay]:
     if steps.log_probabilities is None or 2 * straying <= len(reading.names):
         return reading, found
     # The exact test holds only for workers that sample from these very probabilities.
-    surprise = -np.log(np.exp(np.take_along_axis(steps.log_probabilities, steps.action[:, None], axis=1)) + 0.02)
+    chance = np.exp(np.take_along_axis(steps.log_probabilities, steps.action[:, None], axis=1))
     warning = (
         "Most workers do not draw their actions from the logged probabilities, so they were compared with one another."
     )
     reading = reading._replace(warnings=[*reading.warnings, warning])
     reading = _with_steps(
-        reading, log_probabilities=None, deviation=surprise if steps.deviation is None else steps.deviation
+        reading, log_probabilities=None, deviation=surprise(chance) if steps.deviation is None else steps.deviation
     )
     return reading, _replay(reading, options)
 

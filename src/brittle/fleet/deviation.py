@@ -102,6 +102,11 @@ def _choices(agent: Agent, reading: Reading) -> np.ndarray:
     return found
 
 
+def surprise(chance: np.ndarray) -> np.ndarray:
+    """Of an action that had this chance. It is bounded, so that no one step decides."""
+    return -np.log(chance + 0.02)
+
+
 def deviation(agent: Agent, reading: Reading) -> np.ndarray:
     """Columns of scores, on the world model's scale."""
     taken = _numbers(reading.log.actions).reshape(len(reading.log.actions), -1)
@@ -112,8 +117,8 @@ def deviation(agent: Agent, reading: Reading) -> np.ndarray:
     choices = _choices(agent, reading)
     if known is not None:
         chosen = taken == known
-        surprise = -np.log((choices * chosen).sum(1, keepdims=True) + 0.02)
-        return np.concatenate([surprise, 2 * (chosen - choices)], axis=1, dtype=np.float32)
+        chance = (choices * chosen).sum(1, keepdims=True)
+        return np.concatenate([surprise(chance), 2 * (chosen - choices)], axis=1, dtype=np.float32)
     miss = taken - choices
     typical = np.median(np.abs(miss), 0) + LEAST_ERROR * (np.abs(choices - choices.mean(0)).mean(0) + 1e-6)
     standard = (miss / typical).astype(np.float32)

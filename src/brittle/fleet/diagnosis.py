@@ -49,6 +49,10 @@ def _surprises(model: VectorModel, state: ModelState, steps: Watched) -> Any:
     return Surprises(*(Errors(errors.residual, jnp.log(errors.scale)) for errors in found))
 
 
+def _in_scales(errors: Errors) -> np.ndarray:
+    return np.asarray(errors.residual / np.exp(errors.log_scale))
+
+
 def _density(errors: Errors, widening: Any = 1.0) -> np.ndarray:
     """The logarithm, but for a constant, of Student's with two degrees of freedom."""
     scale = np.exp(errors.log_scale) * widening
@@ -128,7 +132,7 @@ class _Case:
     def starts_elsewhere(self) -> bool:
         """Clearly, and nearly always on the same side, which neither noise nor an action can bring about."""
         start = self._found.start
-        standard = (start.residual / np.exp(start.log_scale))[self._steps.present & self._steps.first]
+        standard = _in_scales(start)[self._steps.present & self._steps.first]
         return len(standard) > 3 and max(float((side * standard > 3).mean(0).max()) for side in (1, -1)) > 0.8
 
     def other_actions(self) -> Iterator[Explanation]:
@@ -179,11 +183,7 @@ class _Case:
         readings = steps.obs.reshape(len(steps.obs), -1)[steps.present].mean(0)
         shifts = [(readings - np.asarray(self._state.norms.usual["feature"][0])) / (self._spread + 1e-9)]
         for errors, counted in ((self._found.change, self._paired), (self._found.start, steps.present & steps.first)):
-            shifts += (
-                [np.mean(errors.residual / np.exp(errors.log_scale), 0, where=counted[:, None])]
-                if counted.any()
-                else []
-            )
+            shifts += [np.mean(_in_scales(errors), 0, where=counted[:, None])] if counted.any() else []
         return np.abs(shifts).argsort(1)[:, ::-1].argsort(1).min(0).argsort()[:_MOST_FEATURES]
 
     def sensors(self) -> Iterator[Explanation]:
@@ -251,7 +251,7 @@ class _Case:
         if not reported[len(reported) // 4 :].any():  # the first may date from before the fault
             yield np.inf, _more("rewards", "dead-reward", "it reports only zeros")
             return
-        gross = (np.abs(errors.residual / np.exp(errors.log_scale))[:, 0] > GROSS)[steps.present]
+        gross = (np.abs(_in_scales(errors))[:, 0] > GROSS)[steps.present]
         ended = steps.ended[steps.present]
         # A wrong final reward may outweigh all the others, so those tell the factor where there are enough.
         telling = ~ended if np.count_nonzero(reported[~ended]) > ended.sum() else np.ones_like(ended)
@@ -272,7 +272,7 @@ class _Case:
             yield gain, _more("rewards", "scaled-reward", scaled)
         offset = float(np.median(miss))
         shifted = f"they are about {abs(offset):.2g} too {'high' if offset > 0 else 'low'}"
-        if abs(np.median((errors.residual / np.exp(errors.log_scale))[steps.present])) > 0.5:
+        if abs(np.median(_in_scales(errors)[steps.present])) > 0.5:
             gain = self._gain(self._ratios(reward=steps.reward - offset), _STEADY) - _MARGIN
             yield gain, _more("rewards", "shifted-reward", shifted)
 
