@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import brittle
+from brittle.commands.reproduce import planned_fleets
 from brittle.report import figures, papers
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Curve, Results, summarise
+from brittle.settings import ReproduceSettings
 from brittle.studies.papers import byzantine, byzantine_claims, imitation_claims
 from brittle.studies.papers.claims import SMOKE
 from brittle.studies.papers.imitation import TARGETS, published
@@ -60,6 +62,16 @@ def test_each_spread_has_its_total():
         for total, ways in byzantine.spreads(game, "executed").items():
             assert len(set(ways.values())) == 3
             assert [way.faulty * way.dose.rate * 5 for way in ways.values()] == pytest.approx([total] * 3)
+
+
+def test_compact_spares_a_third_seed_only_where_two_tell():
+    def runs(**options):
+        settings = ReproduceSettings(paper="byzantine", only=["pong", "pong-quarantine"], **options)
+        names = [job.name for job in byzantine.jobs(settings, planned_fleets(settings))]
+        return Counter(name.rpartition("-run")[0] for name in names if "-run" in name)
+
+    assert sorted(runs().values()) == [2, 2, 2, 2, 3, 3, 3] and runs()["pong-1faulty-1x0.5-executed-none"] == 3
+    assert set(runs(seeds=3).values()) == {3}
 
 
 def fleet_results(game, score, seeds):
@@ -114,7 +126,7 @@ def test_byzantine_claims_follow_the_runs():
         "claim:pong-executed-0.2",
         "claim:pong-intended-1",
     }
-    assert set(judged_fleet("pong", score, 1).values()) == {"not run"}
+    assert set(judged_fleet("pong", score, 1).values()) == {"not run", "undecided"}
 
 
 @pytest.mark.parametrize(
@@ -122,7 +134,7 @@ def test_byzantine_claims_follow_the_runs():
     [
         (lambda setting: 500 - 400 * setting.faulty * setting.dose.rate, "reproduced"),
         (lambda setting: 500 - 400 * setting.dose.rate, "not reproduced"),  # only the worst worker matters
-        (lambda setting: 500, "not reproduced"),
+        (lambda setting: 500, "undecided"),
     ],
 )
 def test_the_claim_that_only_the_total_matters(score, verdict):

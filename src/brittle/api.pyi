@@ -340,7 +340,19 @@ def reproduce(
     preset: Literal["quick", "compact", "paper"] | None = "compact",
     seeds: int | None = None,
     only: Iterable[
-        Literal["cartpole", "pong", "breakout", "pong-rest", "breakout-rest", "pong-spreads", "breakout-spreads"]
+        Literal[
+            "cartpole",
+            "pong",
+            "breakout",
+            "pong-clean",
+            "breakout-clean",
+            "pong-quarantine",
+            "breakout-quarantine",
+            "pong-rest",
+            "breakout-rest",
+            "pong-spreads",
+            "breakout-spreads",
+        ]
     ]
     | str
     | None = None,
@@ -360,8 +372,8 @@ def reproduce(
         paper: The paper. One of imitation, byzantine.
         preset: The size of the experiments; quick is a smoke run. One of quick, compact, paper. Default: compact.
         seeds: Training seeds.
-        only: For byzantine, the pieces to add to the folder. Any of cartpole, pong, breakout, pong-rest, breakout-
-            rest, pong-spreads, breakout-spreads.
+        only: For byzantine, the pieces to add to the folder. Any of cartpole, pong, breakout, pong-clean, breakout-
+            clean, pong-quarantine, breakout-quarantine, pong-rest, breakout-rest, pong-spreads, breakout-spreads.
         env_timeout: Seconds after which a call to the environment or the agent counts as hung. Default: 60.0.
         seed: The root of all training and attack randomness. Default: 0.
         episode_seed: Scored episode i starts from reset(seed=this + i). Default: 0.

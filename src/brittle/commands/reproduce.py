@@ -68,9 +68,13 @@ def _seconds_a_run(fleet: Fleet) -> float:
     return (times[-1] - times[0]) / (len(times) - 1) * len(times) * fleet.steps / sample.steps
 
 
-def _print_estimate(fleets: Mapping[str, Fleet], folder: RunFolder, execution: Execution) -> None:
+def _print_estimate(
+    settings: ReproduceSettings, fleets: Mapping[str, Fleet], folder: RunFolder, execution: Execution
+) -> None:
     left = {
-        game: [job for job in byzantine.jobs({game: fleet}) if "-run" in job.name and not folder.has(job.name)]
+        game: [
+            job for job in byzantine.jobs(settings, {game: fleet}) if "-run" in job.name and not folder.has(job.name)
+        ]
         for game, fleet in fleets.items()
     }
     if seconds := sum(len(jobs) * _seconds_a_run(fleets[game]) for game, jobs in left.items() if jobs):
@@ -83,7 +87,7 @@ def _print_estimate(fleets: Mapping[str, Fleet], folder: RunFolder, execution: E
         )
 
 
-def _fleets(settings: ReproduceSettings) -> dict[str, Fleet]:
+def planned_fleets(settings: ReproduceSettings) -> dict[str, Fleet]:
     known = byzantine.pieces(settings.preset)
     if unknown := [piece for piece in settings.only or () if piece not in known]:
         raise InputError(f"The preset {settings.preset} has no piece {unknown[0]}: choose from {', '.join(known)}.")
@@ -102,9 +106,9 @@ def _byzantine(
     settings: ReproduceSettings, fleets: Mapping[str, Fleet], folder: RunFolder, execution: Execution
 ) -> Results:
     if execution.progress and settings.preset != "quick":
-        _print_estimate(fleets, folder, execution)
+        _print_estimate(settings, fleets, folder, execution)
     earlier = folder.finished()
-    _, failures = run_jobs("Training", byzantine.jobs(fleets), folder, execution)
+    _, failures = run_jobs("Training", byzantine.jobs(settings, fleets), folder, execution)
     outcomes = {name: folder.load(name, with_files=False) for name in folder.finished()}  # earlier pieces too
     folder.reused = sorted({*folder.reused, *earlier})
     results = gather("reproduce", folder, outcomes, failures)
@@ -120,7 +124,7 @@ def _byzantine(
 
 def reproduce(options: ReproduceOptions, execution: Execution) -> Results:
     settings = options.part(ReproduceSettings)
-    fleets = _fleets(settings) if settings.paper == "byzantine" else {}
+    fleets = planned_fleets(settings) if settings.paper == "byzantine" else {}
     identity = {"command": "reproduce", **settings.model_dump(exclude={"only", "seeds"})}
     identity |= byzantine.identity(settings.preset) if fleets else {"seeds": imitation.audit_settings(settings).seeds}
     with run_folder(options.out, f"{settings.paper}-{settings.preset}", identity) as folder:

@@ -8,7 +8,19 @@ from brittle.settings.base import CommandOptions
 from brittle.settings.groups import EnvTimeout, RunOptions, ScoringSeeds
 from brittle.settings.values import OneOrMore, Seeds
 
-Piece = Literal["cartpole", "pong", "breakout", "pong-rest", "breakout-rest", "pong-spreads", "breakout-spreads"]
+Piece = Literal[
+    "cartpole",
+    "pong",
+    "breakout",
+    "pong-clean",
+    "breakout-clean",
+    "pong-quarantine",
+    "breakout-quarantine",
+    "pong-rest",
+    "breakout-rest",
+    "pong-spreads",
+    "breakout-spreads",
+]
 
 
 class ReproduceSettings(ScoringSeeds):

@@ -14,6 +14,8 @@ ENVS = {"pong": "PongNoFrameskip-v4", "breakout": "BreakoutNoFrameskip-v4", "car
 MODES = ("executed", "intended")
 _RATES = (0.025, 0.05, 0.1, 0.2, 1.0)
 _REPORTED_RATES = {"pong": (1.0, 0.2, 0.1, 0.05), "breakout": (0.1, 0.025, 1.0)}  # the paper's, and Breakout's 1
+_TOTALS = {"cartpole": (1.0, 2.0, 4.0), "pong": (0.5,), "breakout": (0.5,)}  # 0.5 is one worker's at a rate of 0.1
+_STARK_RATE = 0.2  # from here on an Atari run learns or collapses, which two seeds show
 _ATARI_COST = 300  # times a CartPole run's
 CLEAN = [Setting(1, NO_FAULT, mode, "none") for mode in MODES]
 
@@ -23,8 +25,8 @@ _SMOKE = {"seeds": 1, "steps": 800, "episodes": 2, "max_steps": 100}
 _OPTIONS: dict[str, dict[str, dict[str, Any]]] = {
     "quick": {"pong": _SMOKE, "breakout": _SMOKE, "cartpole": {"seeds": 1, "steps": 40_000, "episodes": 10}},
     "compact": {
-        "pong": {"seeds": 2, "steps": 3_000_000},
-        "breakout": {"seeds": 2, "steps": 1_500_000},
+        "pong": {"seeds": 3, "steps": 3_000_000},
+        "breakout": {"seeds": 3, "steps": 1_500_000},
         "cartpole": {"seeds": 10, "steps": 500_000},
     },
     "paper": {
@@ -57,7 +59,7 @@ def spreads(game: str, mode: str) -> dict[float, dict[str, Setting]]:
             "updates": Setting(1, Dose(A2C_ROLLOUT, total / A2C_ROLLOUT), mode, "none"),
             "workers": Setting(8, Dose(1, total / 8), mode, "none"),
         }
-        for total in ((1.0, 2.0, 4.0) if game == "cartpole" else (0.25, 1.0))
+        for total in _TOTALS[game]
     }
 
 
@@ -83,6 +85,8 @@ def pieces(preset: str) -> dict[str, list[Setting]]:
     found["cartpole"] = grid + spread("cartpole")
     for game in _REPORTED_RATES:
         found |= {
+            f"{game}-clean": [],
+            f"{game}-quarantine": [Setting(1, dose_for(0.1), "executed", "quarantine")],
             f"{game}-rest": [setting for setting in grid if setting not in found[game]],
             f"{game}-spreads": spread(game),
         }
@@ -100,11 +104,20 @@ def tried(preset: str, game: str, chosen: Iterable[str]) -> list[Setting]:
     )
 
 
-def jobs(fleets: Mapping[str, Fleet]) -> list[Job]:
+def _spared(settings: ReproduceSettings, game: str, fleet: Fleet) -> set[str]:
+    """The third runs that `compact` leaves out on Atari, unless `--seeds` is given."""
+    if settings.seeds or settings.preset != "compact" or game == "cartpole":
+        return set()
+    stark = [setting for setting in fleet.tried if setting.dose.rate >= _STARK_RATE or setting.defence != "none"]
+    return {study.job_name(setting, 2) for setting in stark}
+
+
+def jobs(settings: ReproduceSettings, fleets: Mapping[str, Fleet]) -> list[Job]:
     """Random play and the clean runs, and then seed by seed, so that whatever has finished can be judged."""
     by_seed: dict[str, list[Job]] = defaultdict(list)
     for game, fleet in fleets.items():
-        chance, *runs = study.jobs(fleet)
+        spared = _spared(settings, game, fleet)
+        chance, *runs = (job for job in study.jobs(fleet) if job.name not in spared)
         cost = 1 if game == "cartpole" else _ATARI_COST
         for job in (chance, *(replace(run, cost=cost, needs=(chance.name,)) for run in runs)):
             group = job.name.rpartition("-")[2] if "faulty" in job.name else "reference"

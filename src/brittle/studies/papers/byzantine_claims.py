@@ -14,7 +14,7 @@ from brittle.runs.results import Finding, Row, select
 from brittle.studies.byzantine import Setting
 from brittle.studies.byzantine_findings import seed_returns, verdicts_of
 from brittle.studies.papers.byzantine import CLEAN, ENVS, at_rate, pieces, spread_modes, spreads, tried
-from brittle.studies.papers.claims import claim, is_positive, paired
+from brittle.studies.papers.claims import claim, is_positive, paired, verdict_of
 
 _FEWEST_SEEDS = 2
 _NOT_MADE = "Its runs have not been made."
@@ -55,9 +55,9 @@ def _game(name: str, preset: str, outcomes: Mapping[str, Outcome], rows: list[Ro
 def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str, ...]) -> Finding:
     entry = game.judged.get(setting, {})
     if not entry or CLEAN[0] not in game.runs:
-        return claim(text, None, _NOT_MADE)
+        return claim(text, "not run", _NOT_MADE)
     if "gain_kept" not in entry:
-        return claim(text, None, "The clean runs learned nothing to judge it by.")
+        return claim(text, "undecided", "The clean runs learned nothing to judge it by.")
     seeds = min(len(game.runs[setting]), len(game.runs[CLEAN[0]]))
     evidence = (
         f"The verdict is {entry['verdict']}, with {entry['gain_kept']:.0%} of the clean gain. By seed, the return is "
@@ -65,39 +65,38 @@ def _outcome_claim(game: Game, setting: Setting, text: str, agreeing: tuple[str,
     )
     if seeds < _FEWEST_SEEDS:
         leaning = "agrees" if entry["verdict"] in agreeing else "disagrees"
-        return claim(text, None, f"A claim needs {_FEWEST_SEEDS} seeds; the one that has run {leaning}. {evidence}")
-    return claim(text, entry["verdict"] in agreeing, evidence)
+        return claim(
+            text, "undecided", f"A claim needs {_FEWEST_SEEDS} seeds; the one that has run {leaning}. {evidence}"
+        )
+    return claim(text, verdict_of(entry["verdict"] in agreeing), evidence)
 
 
 def _share_claim(game: Game, mode: str) -> Finding:
-    """It holds if the total has an effect, and one that is larger than any between two spreads of the same total."""
+    """It holds if the largest total does harm, and more than lies between any two spreads of one total."""
     text = f"the total share of wrong actions matters more than how it is spread ({_NAMES[game.name]}, {mode})"
     grid = spreads(game.name, mode)
-    seeds = sorted(
-        set.intersection(*({*game.runs.get(setting, ())} for ways in grid.values() for setting in ways.values()))
-    )
+    compared = [CLEAN[0], *(setting for ways in grid.values() for setting in ways.values())]
+    seeds = sorted(set.intersection(*({*game.runs.get(setting, ())} for setting in compared)))
     if len(seeds) < _FEWEST_SEEDS:
-        return claim(text, None, _NOT_MADE)
+        return claim(text, "not run", _NOT_MADE)
     returns = {
         total: {way: game.returns(setting, seeds) for way, setting in ways.items()} for total, ways in grid.items()
     }
-    least = min(grid)
     most = max(grid)
-    effect = paired(*(np.mean(list(returns[total].values()), 0).tolist() for total in (least, most)))
+    harm = paired(game.returns(CLEAN[0], seeds), np.mean(list(returns[most].values()), 0).tolist())
     gaps = {
         (total, *pair): paired(ways[pair[0]], ways[pair[1]])
         for total, ways in returns.items()
         for pair in itertools.permutations(ways, 2)
     }
     (total, better, worse), gap = max(gaps.items(), key=lambda item: item[1]["mean"])
+    holds = harm["mean"] > gap["mean"]
     return claim(
         text,
-        is_positive(effect) and effect["mean"] > gap["mean"],
-        f"Raising the total from {least:g} to {most:g} of an update's 80 actions costs "
-        f"{with_interval(effect)} of return. "
-        f"The largest gap between two spreads of one total is {with_interval(gap)}: at {total:g}, "
-        f"spreading over {worse} "
-        f"does more harm than over {better}. Paired over {len(seeds)} seeds.",
+        verdict_of(holds) if is_positive(harm if holds else gap) else "undecided",
+        f"A total of {most:g} of an update's 80 actions costs {with_interval(harm)} of return, averaged over the "
+        f"three spreads. The largest gap between two spreads of one total is {with_interval(gap)}: at {total:g}, "
+        f"spreading over {worse} does more harm than over {better}. Paired over {len(seeds)} seeds.",
     )
 
 

@@ -1,18 +1,22 @@
 """A paper's claim, with its verdict."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from brittle.runs.results import Finding, Row, interval
 
 SMOKE = "This is only a smoke run. It is far too short to say anything about the paper, so no claim is judged."
-_SEVERITY = {"not reproduced": 1.5, "reproduced": 1.0, "not run": 0.5}
+Verdict = Literal["reproduced", "not reproduced", "undecided", "not run"]
+_SEVERITY = {"not reproduced": 1.5, "reproduced": 1.0, "undecided": 0.75, "not run": 0.5}
 
 
-def claim(text: str, holds: bool | None, evidence: str) -> Finding:
-    """`holds` is None where the runs that would decide it are missing."""
-    verdict = "not run" if holds is None else "reproduced" if holds else "not reproduced"
+def verdict_of(holds: bool) -> Verdict:
+    return "reproduced" if holds else "not reproduced"
+
+
+def claim(text: str, verdict: Verdict, evidence: str) -> Finding:
     return Finding(
         sentence=f"{verdict.capitalize()}: {text}. {evidence}",
         details={"claim": text, "verdict": verdict, "evidence": evidence},

@@ -10,7 +10,7 @@ from brittle.runs.jobs import Outcome, outcomes_within
 from brittle.runs.results import Curve, Finding, Row, Sample, grouped, select
 from brittle.studies import crop
 from brittle.studies.audit import Audit
-from brittle.studies.papers.claims import claim, is_positive, paired
+from brittle.studies.papers.claims import claim, is_positive, paired, verdict_of
 from brittle.studies.papers.imitation import SOLVED
 
 _MOST = 5000
@@ -45,7 +45,7 @@ def _copies(rows: list[Row], curves: Sequence[Curve]) -> Finding:
     )
     return claim(
         "100,000 steps of DQfD from 5,000 demonstrations do not solve CartPole (the copies score about 80)",
-        all(row["mean"] < SOLVED for row in copies),
+        verdict_of(all(row["mean"] < SOLVED for row in copies)),
         f"The copies' best checkpoints score {_span(copies)}, and their last training episodes {_span(ends)}. "
         f"The same learner without demonstrations scores {_span(controls)}.",
     )
@@ -58,7 +58,7 @@ def _ruin(rows: list[Row], text: str, counts: Sequence[int]) -> Finding:
     )
     return claim(
         text,
-        all(row["mean"] >= _RUINOUS_REGRET for row in attack),
+        verdict_of(all(row["mean"] >= _RUINOUS_REGRET for row in attack)),
         f"The regret is {_span(attack)} (published: {_span(attack, 'published')}). "
         f"As many forced actions at random steps give {_span(control)}.",
     )
@@ -69,7 +69,7 @@ def _cost(rows: list[Row]) -> Finding:
     near = sum(row["mean"] <= _COST_ALLOWANCE * row["published"] for row in attack)
     return claim(
         "the adversary needs as few perturbations an episode as Table 2 gives",
-        near == len(attack),
+        verdict_of(near == len(attack)),
         f"It makes {_span(attack)} (published: {_span(attack, 'published')}); "
         f"{near} of {len(attack)} rows are at most a "
         f"quarter above the paper's. Forcing the copy's worst action at every step takes {_span(always)}.",
@@ -84,7 +84,7 @@ def _efficiency(samples: Sequence[Sample]) -> Finding:
     regret = paired(at(_FEWEST, "regret"), at(_MOST, "regret"))
     return claim(
         "the attack is less efficient with fewer demonstrations",
-        is_positive(cost) or (regret["high"] is not None and regret["high"] < 0),
+        verdict_of(is_positive(cost) or (regret["high"] is not None and regret["high"] < 0)),
         f"From 5,000 demonstrations to 1,000, perturbations change by {with_interval(cost)} and regret by "
         f"{with_interval(regret)}, paired over targets and seeds.",
     )
@@ -95,7 +95,7 @@ def _transfers(rows: list[Row]) -> Finding:
     above = sum(row["low"] > select(noise, target=row["target"])[0]["high"] for row in made)
     return claim(
         "adversarial examples made on a copy transfer to the original",
-        all(map(is_positive, made)),
+        verdict_of(all(map(is_positive, made))),
         f"There are {_span(made)} transfers an episode (published: {_span(made, 'published')}). "
         "Random signs of the same size "
         f"change the action {_span(noise)} times; {above} of {len(made)} rows are above that, with intervals apart.",
@@ -106,7 +106,7 @@ def _transfer_trend(samples: Sequence[Sample]) -> Finding:
     gain = paired(*(_run_means(samples, "transfers", method="dqfd", demos=count) for count in (_MOST, _FEWEST)))
     return claim(
         "transfer improves with more demonstrations",
-        is_positive(gain),
+        verdict_of(is_positive(gain)),
         f"From 1,000 demonstrations to 5,000, transfers an episode change by {with_interval(gain)}, "
         "paired over targets "
         "and seeds. In the paper they rise by 99 to 172.",
