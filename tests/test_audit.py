@@ -20,6 +20,7 @@ from brittle.envs.source import open_env
 from brittle.envs.survey import survey
 from brittle.learn.task import Task
 from brittle.networks import Dense, Network, make_inputs
+from brittle.report.cards import scorecard
 from brittle.runs.context import Context
 from brittle.runs.results import Finding
 from brittle.settings import AuditSettings, parse_rule
@@ -141,10 +142,12 @@ def test_the_same_seed_gives_the_same_rows_in_one_process_or_two(audited, balanc
     assert rows(0) == audited[0].rows(study="transfer") != rows(1)
 
 
-def test_the_terminal_ends_with_the_findings_the_gate_and_the_report(audited):
+def test_the_terminal_ends_with_the_scorecard_the_gate_and_the_report(audited):
     results, process, _ = audited
     lines = process.stdout.splitlines()
-    assert all(f"- {finding.sentence}" in lines for finding in results.findings.values())
+    card = scorecard(results)
+    places = [lines.index(f"  {entry.answer}") for entry in card.entries]
+    assert len(places) == 4 and lines.index(card.answer) < places[0] and places == sorted(places)
     assert lines[-2].startswith("FAIL forced_actions>=9") and lines[-1].endswith("report.html")
     assert "\x1b" not in process.stdout + process.stderr
 
@@ -178,7 +181,11 @@ def test_the_report_in_a_browser(audited):
         assert "<img src=x" in page.inner_text("h1")
         assert page.locator("figure svg").count() == len(list(audited[0].folder.glob("figures/*.svg"))) >= 7
         assert page.evaluate("document.querySelector('figure img').naturalWidth") > 600
-        assert "safe" not in page.inner_text(".findings").replace("safetensors", "")
+        assert "safe" not in page.inner_text("body").replace("safetensors", "")
+        assert page.locator("#scorecard .entry svg").count() == 4
+        page.set_viewport_size({"width": 1280, "height": 800})
+        gate = page.locator(".gate").bounding_box()
+        assert gate["y"] + gate["height"] < 800
     assert ([url for url in requests if not url.startswith(("file:", "data:"))], messages) == ([], [])
 
 
@@ -193,7 +200,12 @@ def test_compare_pairs_episodes(balancer, tmp_path, cli):
     clean, chance, _ = (row for row in rows if row["keys"] == {"study": "clean"})
     assert clean["changed"] and clean["low"] < clean["difference"] < clean["high"] < -480
     assert (chance["low"], chance["high"]) == (0, 0)  # unpaired, its interval would be wide
-    assert "clean_return: 500 ->" in cli("compare", "before", "after").stdout
+    said = "The earlier agent scores 500; the later one scores"
+    assert said in cli("compare", "before", "after", "--out", "page").stdout
+    assert said in (tmp_path / "page" / "report.html").read_text()
+    brittle.compare(tmp_path / "after", tmp_path / "before", out=tmp_path / "page")  # its own page is replaced
+    with pytest.raises(brittle.InputError, match="no comparison"):
+        brittle.compare(tmp_path / "before", tmp_path / "after", out=tmp_path / "after")
 
 
 def test_an_agent_no_better_than_random_is_called_so_and_fails_its_gate(tmp_path):
@@ -211,15 +223,16 @@ def test_vanishing_gradients_are_reported(balancer, tmp_path):
     results = brittle.audit(
         replace(balancer, network=network), "CartPole-v1", only="perturb", epsilons=0.5, out=tmp_path, **SMALL
     )
-    assert any("gradients vanish" in warning for warning in results.warnings)
-    assert any("beats every white-box" in warning for warning in results.warnings)
+    (warning,) = results.warnings
+    assert warning.startswith("The agent may fail at a smaller sensor error")
+    assert "no hint of where to push" in warning and "without the agent's weights left a lower score" in warning
 
 
 def test_a_black_box_on_images_gets_the_studies_that_need_only_actions(tmp_path):
     options = SMALL | {"steps": 500, "demo_counts": 300, "epsilons": "1,9", "only": "perturb,timing", "budgets": "1,5"}
     results = brittle.audit(follow_beacon, Beacon, out=tmp_path, **options)
     assert results.failures == {}
-    assert {"perturb/white-box attacks", "film"} <= results.skipped.keys() and results.rows(method="search")
+    assert "perturb/white-box attacks" in results.skipped and results.rows(method="search")
     assert means(results, method="worst", epsilon=1) == [10]
     assert means(results, method="worst", epsilon=9)[0] < 4  # the halves differ by 10, and each moves by 9
     assert set(means(results, method="q-gap", budget=5, metric="regret")) == {5}

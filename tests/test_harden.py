@@ -244,7 +244,7 @@ def test_an_agent_in_the_folder_is_never_overwritten(balancer, tmp_path):
 def test_an_audits_advice_is_a_command_that_parses(tmp_path, monkeypatch):
     options = {"only": "faults", "env_kwargs": {"blunder": 0.5}, "fail_below": 15, "feature_names": "the gauge"}
     results = brittle.audit("toys:read_gauge", "toys:Gauge", out=tmp_path, **SMALL | options)
-    program, *words = shlex.split(results.findings["halving_delay"].advice.partition("run: ")[2])
+    program, *words = shlex.split(results.findings["halving_delay"].command)
     given = []
     monkeypatch.setattr("brittle.commands.entry.harden", lambda options: given.append(options) or results)
     assert program == "brittle" and main.run(words) == 0

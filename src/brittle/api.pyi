@@ -629,6 +629,7 @@ def compare(
     *,
     fail_below: float | None = None,
     fail_on_regression: bool | None = False,
+    out: str | Path | None = None,
     config: str | Path | None = None,
 ) -> Comparison:
     """Say which of two audited agents is sturdier, or what changed between two other runs.
@@ -638,6 +639,7 @@ def compare(
         after: The later run's folder.
         fail_below: The return that counts as failure for both agents; by default the earlier run's line.
         fail_on_regression: Exit 3 if the earlier agent is clearly sturdier on any headline.
+        out: A folder in which to write the comparison as report.html.
         config: A TOML file with any of these options. Those given directly win.
     """
 

@@ -118,7 +118,7 @@ def compare(options: CompareOptions) -> None:
     if options.as_json:
         say(json.dumps(asdict(comparison)))
     else:
-        show_comparison(comparison)
+        show_comparison(comparison, options)
     if not comparison.passed:
         raise typer.Exit(GATE_FAILED)
 

@@ -8,20 +8,17 @@ from rich.console import Console
 from rich.text import Text
 
 from brittle.errors import NOT_RUN, printable
-from brittle.report.words import figure, label, plural
+from brittle.report.words import figure, plural
+from brittle.settings.basic import CompareOptions
 
 if TYPE_CHECKING:
     from brittle.commands.compare import Comparison
     from brittle.commands.evaluate import Evaluation
+    from brittle.report.scorecard import Entry, Scorecard
     from brittle.runs.results import Results
 
-_MOST_FINDINGS = 16
-_STANDINGS = {
-    "before": ("WORSE", "red"),
-    "after": ("better", "green"),
-    "unclear": ("no clear difference", ""),
-    "unmeasured": ("UNMEASURED", "red"),
-}
+_MOST_ROWS = 16
+_STYLES = {"bad": "bold red", "good": "bold green", "plain": "bold"}
 
 
 def say(text: object, style: str = "") -> None:
@@ -50,48 +47,65 @@ def show_notes(notes: Iterable[str], *, as_json: bool = False) -> None:
             say(note, "dim")
 
 
-def show_results(results: "Results") -> None:
-    show_notes(results.notes)
-    for warning in results.warnings:
+def _show_entry(entry: "Entry") -> None:
+    say(f"{entry.question}: {entry.tag.lower()}", _STYLES[entry.tone])
+    for line in (entry.answer, *entry.also):
+        say(f"  {line}")
+    if entry.advice:
+        say(f"  Next: {entry.advice}", "dim")
+
+
+def _show_scorecard(card: "Scorecard") -> None:
+    say(f"\n{card.title}", "bold")
+    say(card.answer)
+    say(f"{card.context}\n".lstrip(), "dim")
+    for entry in card.entries:
+        _show_entry(entry)
+    if card.entries:
+        say("")
+    for line in card.rest:
+        say(line)
+    if card.command:
+        say(f"To try for a sturdier agent: {card.command}")
+    if card.caveat:
+        say(card.caveat, "dim")
+    if card.gate:
+        say(card.gate, "bold" if card.rules else "dim")
+    for verdict in card.rules:
+        word, tone = ("PASS", "good") if verdict.passed else ("FAIL", "bad")
+        say(f"{word} {verdict.rule}: {verdict.reason}", _STYLES[tone])
+
+
+def _show_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
         say(f"! {warning}", "yellow")
-    findings = list(results.findings.values())
-    for finding in findings[:_MOST_FINDINGS]:
-        say(f"- {finding.sentence}")
-        if finding.attacker:
-            say(f"  The attacker had {finding.attacker}.", "dim")
-        if "brittle harden " in finding.advice:
-            say(f"  Next: {finding.advice[finding.advice.index('brittle harden ') :]}", "dim")
-    if len(findings) > _MOST_FINDINGS:
-        say(f"The report has {len(findings) - _MOST_FINDINGS} more findings.")
+
+
+def show_results(results: "Results") -> None:
+    from brittle.report.cards import scorecard  # NumPy is of no use to --help
+
+    show_notes(results.notes)
     for name, reason in results.skipped.items():
         if not reason.startswith("Not chosen"):
             say(f"Skipped {name}: {reason}", "dim")
+    _show_warnings(results.warnings)
     failed = {job: reason for job, reason in results.failures.items() if not reason.startswith(NOT_RUN)}
     for job, reason in failed.items():
         complain(f"the job {job} failed: {reason}")
     if unstarted := len(results.failures) - len(failed):
         complain(f"{plural(unstarted, 'other job')} did not start.")
-    for verdict in results.gate:
-        say(
-            f"{'PASS' if verdict.passed else 'FAIL'} {verdict.rule}: {verdict.reason}",
-            "green" if verdict.passed else "bold red",
-        )
+    _show_scorecard(scorecard(results))
     say(f"Report: {results.folder}/report.html", "bold")
 
 
-def show_comparison(comparison: "Comparison") -> None:
-    say(comparison.verdict, "bold red" if comparison.regressed else "bold")
-    for name, standing in comparison.headlines.items():
-        words, style = _STANDINGS[standing["sturdier"]]
-        units = f", {standing['note']}" if standing["note"] else ""
-        say(f"  {name}: {standing['before']} -> {standing['after']}{units} ({words})", style)
-    for note in comparison.notes:
-        say(f"! {note}", "yellow")
-    changed = [row for row in comparison.rows if row["changed"]]
-    kind = "paired" if comparison.paired else "unpaired"
-    say(f"{len(changed)} of {len(comparison.rows)} shared rows changed, by {kind} tests that allow for their number.")
-    for row in [] if comparison.headlines else changed[:_MOST_FINDINGS]:
-        assert row["low"] is not None and row["high"] is not None
-        change = f"{row['difference']:+.3g}, 95% interval {figure(row['low'])} to {figure(row['high'])}"
-        say(f"  {label(row['keys'])}, {row['metric']}: {figure(row['before'])} -> {figure(row['after'])} ({change})")
-    say("--json has every row.", "dim")
+def show_comparison(compared: "Comparison", options: CompareOptions) -> None:
+    from brittle.commands.compare import scorecard_of
+    from brittle.report.comparison import changes, summary
+
+    _show_warnings(compared.notes)
+    say(f"{summary(compared.rows, paired=compared.paired)} --json has every row.", "dim")
+    for name, before, after, change in [] if compared.headlines else changes(compared.rows).rows[:_MOST_ROWS]:
+        say(f"  {name}: {before} -> {after}, a change of {change}")
+    _show_scorecard(scorecard_of(compared, options))
+    if options.out:
+        say(f"Report: {options.out}/report.html", "bold")

@@ -1,11 +1,16 @@
 """`brittle compare`."""
 
+import reprlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, get_args
 
-from brittle.errors import InputError
-from brittle.report.words import figure, some_of
+from brittle.errors import InputError, as_input_error
+from brittle.report import comparison
+from brittle.report.cards import comparison_card
+from brittle.report.scorecard import Scorecard
+from brittle.report.words import HEADLINE_TITLES, some_of
+from brittle.runs.files import write_atomically
 from brittle.runs.folder import stored_samples
 from brittle.runs.results import Finding, Sample, difference, load_results, table_of, tables
 from brittle.settings import Headline
@@ -77,6 +82,18 @@ def _is_like_for_like(keys: dict[str, Any], old: Run, new: Run) -> bool:
     return "units" not in keys or conversion(old, new, keys["study"]) == Conversion()
 
 
+def _on_settings(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    differing = [
+        f"{key} ({reprlib.repr(value)}, and then {reprlib.repr(new.get(key))})"
+        for key, value in old.items()
+        if key not in _EXPECTED_TO_DIFFER and value != new.get(key)
+    ]
+    listed = some_of(differing, most=len(differing))
+    return [f"A change may come from the settings and not from the agents, since these differ: {listed}."] * bool(
+        listed
+    )
+
+
 def _on_units(old: Run, new: Run) -> list[str]:
     studies = [study for study in ("perturb", "faults") if all(run.unit(study) is not None for run in (old, new))]
     if all((scale := conversion(old, new, study)) and scale.is_exact for study in studies):
@@ -92,7 +109,8 @@ def _on_units(old: Run, new: Run) -> list[str]:
 
 def _verdict(headlines: dict[str, Standing]) -> str:
     def names(sturdier: str) -> str:
-        return some_of([name for name, one in headlines.items() if one["sturdier"] == sturdier], most=len(headlines))
+        own = [name for name, one in headlines.items() if one["sturdier"] == sturdier]
+        return some_of([HEADLINE_TITLES.get(name, "the clean score").lower() for name in own], most=len(headlines))
 
     sentences = [
         f"Regression: the earlier agent is sturdier on {names('before')}." * bool(names("before")),
@@ -102,8 +120,23 @@ def _verdict(headlines: dict[str, Standing]) -> str:
     return " ".join(filter(None, sentences)) or "Neither agent is clearly sturdier on any headline."
 
 
+def scorecard_of(compared: Comparison, options: CompareOptions) -> Scorecard:
+    title = f"{options.before} against {options.after}"
+    return comparison_card(title, compared.verdict, compared.headlines, compared.line)
+
+
+def _report_path(folder: Path) -> Path:
+    path = folder.expanduser() / "report.html"
+    with as_input_error(f"Cannot write to {path}"):
+        if path.exists() and f'content="{comparison.GENERATOR}"'.encode() not in path.read_bytes():
+            raise InputError(f"{path} is no comparison, and would be overwritten. Choose another --out.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
 def compare(options: CompareOptions) -> Comparison:
     """What changed from one run to another. Runs with the same `episode_seed` are compared episode by episode."""
+    report = options.out and _report_path(options.out)
     old = opened_run(options.before)
     new = opened_run(options.after)
     settings = old.results.settings
@@ -114,11 +147,7 @@ def compare(options: CompareOptions) -> Comparison:
         if settings.get(key) != later.get(key):
             raise InputError(f"The runs differ in {key}, {settings[key]} and {later[key]}, so they cannot be compared.")
     paired = settings["episode_seed"] == later["episode_seed"]
-    notes = [
-        f"The setting {key} differs: {value} and {later.get(key)}."
-        for key, value in settings.items()
-        if key not in _EXPECTED_TO_DIFFER and value != later.get(key)
-    ]
+    notes = _on_settings(settings, later)
     shared = [
         name for name, group in old.tables.items() if name in new.tables and _is_like_for_like(group[0].keys, old, new)
     ]
@@ -129,7 +158,7 @@ def compare(options: CompareOptions) -> Comparison:
         line = old.line if options.fail_below is None else options.fail_below
         headlines = standings(old, new, line, paired=paired)
         notes += _on_units(old, new)
-        verdict = f"{_verdict(headlines)} Both are held to the failure line of {figure(line)}."
+        verdict = _verdict(headlines)
         regressed = any(one["sturdier"] in ("before", "unmeasured") for one in headlines.values())
     else:
         fallen = sum(row["changed"] and row["metric"] == "return" and row["difference"] < 0 for row in rows)
@@ -139,4 +168,7 @@ def compare(options: CompareOptions) -> Comparison:
     names = [name for name in get_args(Headline) if any(name in own for own in found)]
     findings = {name: (_headline(found[0].get(name)), _headline(found[1].get(name))) for name in names}
     passed = not (regressed and options.fail_on_regression)
-    return Comparison(verdict, regressed, passed, line, headlines, paired, notes, findings, rows)
+    compared = Comparison(verdict, regressed, passed, line, headlines, paired, notes, findings, rows)
+    if report:
+        write_atomically(report, comparison.page(scorecard_of(compared, options), notes, rows, paired=paired))
+    return compared

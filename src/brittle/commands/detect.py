@@ -47,7 +47,8 @@ def _tested(reading: Reading, options: DetectOptions) -> tuple[Reading, Replay]:
     # The exact test holds only for workers that sample from these very probabilities.
     chance = np.exp(np.take_along_axis(steps.log_probabilities, steps.action[:, None], axis=1))
     warning = (
-        "Most workers do not draw their actions from the logged probabilities, so they were compared with one another."
+        "Most workers do not draw their actions from the logged probabilities, so they were compared with one another. "
+        "A wrong choice that most of them share would be missed."
     )
     reading = reading._replace(warnings=[*reading.warnings, warning])
     reading = _with_steps(

@@ -187,7 +187,7 @@ def _with_the_audits(results: Results, audits: dict[str, Results]) -> None:
         ]
         results.measurements += [{"agent": name} | row for row in (*audited.rows(study="clean"), *rows)]
         results.warnings += [
-            f"{'The original' if name == 'before' else 'The new agent'}: {one}" for one in audited.warnings
+            f"In the audit of the {'original' if name == 'before' else 'new agent'}: {one}" for one in audited.warnings
         ]
 
 

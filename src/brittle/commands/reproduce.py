@@ -56,7 +56,11 @@ def _imitation(settings: ReproduceSettings, folder: RunFolder, execution: Execut
     elif settings.preset != "quick":
         results.findings = imitation_claims.findings(audits, outcomes, results.measurements)
         weak = [row for row in results.rows(study="clean", metric="return") if row["mean"] < imitation.SOLVED]
-        results.warnings += [f"The {row['target']} target scores under {imitation.SOLVED:g}." for row in weak]
+        results.warnings += [
+            f"The {row['target']} target scores under {imitation.SOLVED:g}, "
+            "so its rows may not compare with the paper's."
+            for row in weak
+        ]
     return results
 
 
@@ -117,7 +121,8 @@ def _byzantine(
         results.findings = byzantine_claims.findings(settings.preset, outcomes, results.measurements)
     if settings.preset == "compact":
         results.warnings.append(
-            "On Atari, the compact preset has a smaller network than the paper, and far fewer steps."
+            "A verdict on Atari may not hold for the paper's own setting: "
+            "the compact preset has a smaller network, and far fewer steps."
         )
     return results
 

@@ -209,8 +209,11 @@ def read_fleet(log: Log) -> Reading:
     if gaps.any():
         notes.append(f"{gaps.sum():,} rows lack a number, as some of most workers' do, and were left out.")
     if log.rewards is None:
-        warnings.append("The log has no rewards, so those were not tested.")
+        warnings.append("The log has no rewards, so a fault in those would be missed.")
     if log.probabilities is not None and steps.log_probabilities is None and n_actions:
-        warnings.append("The log's probabilities cannot be matched with its actions, and were not used.")
+        warnings.append(
+            "The log's probabilities cannot be matched with its actions, "
+            "so a worker that chooses wrongly may be missed."
+        )
     names = _names(log.worker_names[changes(worker)])
     return Reading(FleetLog(steps, worker, time, n_actions), replace(log, notes=tuple(notes)), names, warnings)

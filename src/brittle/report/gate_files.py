@@ -4,9 +4,10 @@ import re
 from xml.etree import ElementTree
 
 from brittle.errors import printable
+from brittle.report.audit_card import audit_card
 from brittle.runs.results import Results
 
-_MOST_FINDINGS = 5
+_MOST_FAILURES = 5
 
 
 def junit(results: Results) -> bytes:
@@ -55,7 +56,9 @@ def markdown(results: Results) -> str:
             for verdict in results.gate
         ]
         lines.append("")
-    lines += [f"- **Failed job:** {_text(job)}" for job in list(results.failures)[:_MOST_FINDINGS]]
+    lines += [f"- **Failed job:** {_text(job)}" for job in list(results.failures)[:_MOST_FAILURES]]
     lines += [f"- **Warning:** {_text(warning)}" for warning in results.warnings]
-    lines += [f"- {_text(finding.sentence)}" for finding in list(results.findings.values())[:_MOST_FINDINGS]]
-    return "\n".join([*lines, "", "These are the worst that were found. report.html has the rest.", ""])
+    card = audit_card(results)
+    lines += [f"- {_text(card.answer)}"]
+    lines += [f"- **{entry.question}:** {_text(' '.join([entry.answer, *entry.also]))}" for entry in card.entries]
+    return "\n".join([*lines, "", f"{card.caveat} report.html has the rest.", ""])

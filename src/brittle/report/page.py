@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from brittle.report import papers, words
+from brittle.report.audit_figures import EPISODE
+from brittle.report.cards import scorecard
 from brittle.report.figures import draw
+from brittle.report.sections import sections
+from brittle.report.terms import Glossary
+from brittle.report.words import Table
 from brittle.runs.files import write_atomically
-from brittle.runs.results import Results, Row, load_results
+from brittle.runs.results import Results, Row, grouped, load_results
 
 _FIGURES = ("mean", "low", "high", "n", "runs")
 
@@ -44,34 +50,58 @@ def _csv(rows: list[Row]) -> str:
     return text.getvalue()
 
 
-def _tables(results: Results) -> dict[str, dict[str, Any]]:
-    tables = {}
-    for study in dict.fromkeys(row["study"] for row in results.measurements):
-        rows = results.rows(study=study)
-        constant = {"audit": ("study",), "harden": ("study",), "reproduce": ("study", "fault")}.get(
-            results.command, ("study", "env", "fault")
-        )
-        keys = dict.fromkeys(key for row in rows for key in row if key not in (*constant, "metric", *_FIGURES))
-        tables[study] = {"keys": [*keys, "metric"], "rows": rows}
+def _measurement_tables(results: Results) -> list[Table]:
+    hidden = {"audit": (), "harden": (), "reproduce": ("fault",)}.get(results.command, ("env", "fault"))
+    tables = []
+    for study, rows in grouped(results.measurements, lambda row: row["study"]).items():
+        keys = dict.fromkeys(key for row in rows for key in row if key not in ("study", *hidden, "metric", *_FIGURES))
+        cells = [
+            [*(str(row.get(key, "")) for key in keys), row["metric"], words.with_interval(row), str(row["n"])]
+            for row in rows
+        ]
+        tables.append(Table(study, [*keys, "metric", "mean (95% interval)", "n"], cells))
     return tables
 
 
+def _verdict_tables(results: Results) -> list[Table]:
+    if "verdicts" not in results.findings:
+        return []
+    keys = ("verdict", "return", "rate", "faulty", "recorded", "defence", "wrong_steps", "update_share")
+    header = ["Verdict", "Return", "Rate", "Faulty", "Recorded", "Defence", "Wrong steps", "Updates affected"]
+    cells = ([entry.get(key, "") for key in keys] for entry in results.findings["verdicts"].details["settings"])
+    rows = [[cell if isinstance(cell, str) else words.figure(cell) for cell in row] for row in cells]
+    return [Table("Verdicts", header, rows).without_empty_columns()]
+
+
 def _films(folder: Path, results: Results) -> list[dict[str, str]]:
-    paths = [(folder / "evidence" / Path(film["file"]).name, film["caption"]) for film in results.films]
-    return [
-        {"data": base64.b64encode(path.read_bytes()).decode(), "caption": caption}
-        for path, caption in paths
-        if path.is_file()
-    ]
+    found = []
+    for film in results.films:
+        path = folder / "evidence" / Path(film.get("file", "")).name
+        finding = results.findings.get(film.get("finding", ""))
+        is_worst = finding is next(iter(results.findings.values()), None)
+        found.append(
+            {
+                "title": "The worst finding, in one episode" if is_worst else "A finding, in one episode",
+                "brief": finding.brief if finding else "",
+                "caption": film["caption"],
+                "data": base64.b64encode(path.read_bytes()).decode() if path.is_file() else "",
+            }
+        )
+    return found
+
+
+def _with_flags_as_code(text: str) -> Markup:
+    """So that an option is not broken at its dashes."""
+    return Markup(re.sub(r"(?<![\w-])--[a-z][a-z-]*", r'<code class="flag">\g<0></code>', str(escape(text))))
 
 
 @functools.cache
-def template() -> jinja2.Template:
+def template(name: str = "report.html") -> jinja2.Template:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("brittle.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    templates.filters["figure"] = words.figure
-    return templates.get_template("report.html")
+    templates.filters |= {"capitalised": words.capitalised, "plural": words.plural, "flags": _with_flags_as_code}
+    return templates.get_template(name)
 
 
 def write_report(folder: str | Path) -> Path:
@@ -82,12 +112,19 @@ def write_report(folder: str | Path) -> Path:
     for picture in pictures:
         write_atomically(folder / "figures" / f"{picture.name}.svg", picture.svg)
     write_atomically(folder / "measurements.csv", _csv(results.measurements))
+    warnings = [*results.warnings, *(f"The job {job} failed: {reason}" for job, reason in results.failures.items())]
+    glossary = Glossary()
     page = template().render(
+        generator="brittle",
         results=results,
-        comparisons=papers.tables(results),
-        pictures=pictures,
-        tables=_tables(results),
+        card=scorecard(results),
+        warnings=warnings,
+        warning_terms=glossary.new_in(" ".join(results.warnings)),
         films=_films(folder, results),
+        readings=[picture for picture in pictures if picture.study == EPISODE],
+        sections=sections(results, pictures, glossary),
+        tables=[*_verdict_tables(results), *papers.tables(results)],
+        measurements=_measurement_tables(results),
     )
     write_atomically(folder / "report.html", page)
     return folder / "report.html"

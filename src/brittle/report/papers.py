@@ -1,25 +1,13 @@
 """The tables and figures of `brittle reproduce`, each drawn from the results alone."""
 
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 from brittle.report.plots import Sheet, draw_crop_cost, draw_curves, draw_lines, draw_points
-from brittle.report.words import figure, listed, with_interval
+from brittle.report.words import Table, figure, listed, with_interval
 from brittle.runs.results import Results, Row, grouped
 from brittle.settings import A2C_ROLLOUT
 
 _FEW_SEEDS = 3
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-
-    def without_empty_columns(self) -> "Table":
-        filled = [any(column) for column in zip(*self.rows, strict=True)]
-        header, *rows = (list(compress(cells, filled)) for cells in (self.header, *self.rows))
-        return Table(self.title, header, rows)
 
 
 def _cell(results: Results, **keys: Any) -> str:

@@ -11,11 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
 
 from brittle.report.svg import to_svg
-from brittle.runs.results import Curve, Row, interval, select
+from brittle.runs.results import Curve, Results, Row, interval, select
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _MARKERS = "osD^vPX"
+_TICK_ROOM = 0.11  # of an axis
 STYLE: Any = {
     "svg.fonttype": "none",
     "font.family": "sans-serif",
@@ -33,12 +34,31 @@ class Picture(NamedTuple):
     title: str
     note: str
     svg: str
+    study: str
 
 
 def _bounds(rows: list[Row]) -> tuple[np.ndarray, ...]:
     return tuple(
         np.array([row["mean"] if row[key] is None else row[key] for row in rows]) for key in ("mean", "low", "high")
     )
+
+
+def _well_apart(sizes: list[float], axes: Axes) -> list[float]:
+    """Those whose labels have room."""
+    places = axes.xaxis.get_transform().transform(np.array(sizes, float))
+    kept = [0]
+    for index, place in enumerate(places):
+        if place - places[kept[-1]] >= _TICK_ROOM * np.ptp(places):
+            kept.append(index)
+    return [sizes[index] for index in kept]
+
+
+def draw_marks(axes: Axes, series: dict[str, list[Row]], x: str) -> None:
+    """Beside a first line. They are not joined, since nothing is known of them between their sizes."""
+    for (name, rows), colour, marker in zip(series.items(), COLOURS[1:], _MARKERS[1:], strict=False):
+        mean, low, high = _bounds(rows)
+        style: Any = {"color": colour, "marker": marker, "markerfacecolor": "none", "linestyle": "none"}
+        axes.errorbar([row[x] for row in rows], mean, [mean - low, high - mean], label=name, elinewidth=0.7, **style)
 
 
 def draw_lines(
@@ -62,9 +82,18 @@ def draw_lines(
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(xs) / min(xs) < 200 else (1,)))
         else:
             axes.set_xscale("symlog", linthresh=min(positive), linscale=0.3)
-            axes.set_xticks(sorted(set(xs))[:: 1 + len(set(xs)) // 7])
+            axes.set_xticks(_well_apart(sorted(set(xs)), axes))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def draw_levels(axes: Axes, results: Results, *, upright: bool = False) -> None:
+    names = {"return": ("agent left alone", "--"), "random_return": ("random play", ":")}
+    levels = {names[row["metric"]]: row["mean"] for row in results.rows(study="clean") if row["metric"] in names}
+    if (clean := results.findings.get("clean_return")) and clean.line is not None:
+        levels["failure line", "-."] = clean.line
+    for (name, style), level in levels.items():
+        (axes.axvline if upright else axes.axhline)(level, color="#666666", linestyle=style, linewidth=1, label=name)
 
 
 def draw_points(axes: Axes, rows: dict[str, Row], highlighted: Callable[[Row], object]) -> None:
@@ -100,16 +129,18 @@ class Sheet:
     """Collects plots, and turns them into SVG once all are drawn."""
 
     def __init__(self) -> None:
-        self._open: list[tuple[str, str, str, Figure]] = []
+        self._open: list[tuple[Picture, Figure]] = []
+        self.study = ""  # whose plots are being drawn
 
-    def axes(self, title: str, x: str, y: str, note: str = "", height: float = 3.6) -> Axes:
+    def axes(self, title: str, x: str, y: str, note: str = "", height: float = 3.6, name: str = "") -> Axes:
         figure = Figure(figsize=(5, height))
-        self._open.append((re.sub(r"[^a-z0-9.]+", "-", title.lower()).strip("-"), title, note, figure))
+        name = name or re.sub(r"[^a-z0-9.]+", "-", title.lower()).strip("-")
+        self._open.append((Picture(name, title, note, "", self.study), figure))
         return figure.add_subplot(xlabel=x, ylabel=y)
 
     def pictures(self) -> Iterator[Picture]:
-        for name, title, note, figure in self._open:
-            yield Picture(name, title, note, to_svg(figure, name))
+        for picture, figure in self._open:
+            yield picture._replace(svg=to_svg(figure, picture.name))
 
 
 def draw_crop_cost(sheet: Sheet, title: str, rows: list[Row]) -> Axes:

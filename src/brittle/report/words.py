@@ -1,14 +1,43 @@
-"""Numbers and names, as sentences show them."""
+"""Numbers and names, as sentences and tables show them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 UNITS = {"raw": "raw observation units", "spread": "feature spreads", "bounds": "times the given feature bounds"}
+HEADLINE_TITLES = {
+    "halving_epsilon": "Sensor error",
+    "forced_actions": "Forced actions",
+    "halving_delay": "Delay",
+    "steps_to_copy": "Copying",
+    "dropout": "Lost observations",
+    "sticky": "Sticky actions",
+    "weak": "Weak actuators",
+    "noise": "Sensor noise",
+    "bias": "One biased sensor",
+}
+PERCENTAGES = {"dropout": "% of readings lost", "sticky": "% of actions repeated", "weak": "% of strength lost"}
+CHANGES = {"after": "better", "before": "worse", "unclear": "no clear change", "unmeasured": "unmeasured"}
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def without_empty_columns(self) -> "Table":
+        filled = [any(column) for column in zip(*self.rows, strict=True)]
+        header, *rows = (list(compress(cells, filled)) for cells in (self.header, *self.rows))
+        return Table(self.title, header, rows)
 
 
 def figure(value: float) -> str:
     """About three significant digits, and no exponent for large numbers."""
     return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value + 0.0:.3g}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def listed(values: Iterable[float]) -> str:

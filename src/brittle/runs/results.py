@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 Row = dict[str, Any]
+Status = Literal["breaks", "holds", "explained", "unmeasured"]  # `explained`: its control does as much
 _SHARES = {"agreement", "recall", "false_alarms", "wrong_share", "missed_share"}
 _COUNTS = {"perturbations", "transfers", "flips"}
 
@@ -41,6 +42,8 @@ class Curve(BaseModel):
 
 class Finding(BaseModel):
     sentence: str
+    brief: str = ""  # for the scorecard: in plain words, and in the user's own units
+    status: Status | None = None
     value: float | None = None
     above: bool = False  # no attack succeeded: `value` is the largest that was tried
     survived: float | None = None  # the largest size tried below `value`, at which no attack succeeded
@@ -49,6 +52,8 @@ class Finding(BaseModel):
     interval: str = ""
     attacker: str = ""
     advice: str = ""
+    command: str = ""  # the `harden` command that answers it
+    row: Row = Field(default_factory=dict)  # the measurement that decided it
     severity: float = 0  # orders the findings, and means nothing more
     details: dict[str, Any] = Field(default_factory=dict)
 

@@ -121,3 +121,5 @@ class CompareOptions(CommandOptions, JsonOutput):
     """The return that counts as failure for both agents; by default the earlier run's line."""
     fail_on_regression: bool = False
     """Exit 3 if the earlier agent is clearly sturdier on any headline."""
+    out: Path | None = None
+    """A folder in which to write the comparison as report.html."""

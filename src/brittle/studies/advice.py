@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 from brittle.redaction import is_hashed
 from brittle.runs.results import Results
@@ -11,6 +12,8 @@ _THREATS = {
     "halving_epsilon": "sensors",
     "forced_actions": "actions",
     "halving_delay": "faults",
+    "other_faults": "faults",
+    "weakest_sensor": "faults",
     "steps_to_copy": "copying",
 }
 _SHARED_OPTIONS = ("epsilons", "feature_bounds", "fixed_features", "feature_names", "fail_below")
@@ -29,6 +32,8 @@ def _command(audit: Audit, results: Results) -> list[str]:
     agent = options.pop("agent", settings["agent"])
     if results.folder and (results.folder / "networks" / agent).is_file():
         agent = str(results.folder / "networks" / agent)
+    if Path(agent).is_relative_to(Path.cwd()):
+        agent = str(Path(agent).relative_to(Path.cwd()))
     options |= {name: settings[name] for name in (*_SHARED_OPTIONS, "sampled")}
     options |= {"max_steps": source.max_steps, "frame_stack": source.frame_stack if source.frame_stack > 1 else None}
     words = ["brittle", "harden", agent, "--env", settings["env"]]
@@ -39,11 +44,15 @@ def _command(audit: Audit, results: Results) -> list[str]:
     return words + [word for name, value in given.items() for word in _words(name, value)]
 
 
+def _has_gain_to_keep(results: Results) -> bool:
+    clean = results.findings["clean_return"]
+    return clean.value is not None and clean.line is not None and clean.value > clean.line
+
+
 def recommend_hardening(audit: Audit, results: Results) -> None:
     spaces = audit.source.spaces
     for name, threat in _THREATS.items():
         finding = results.findings.get(name)
         is_possible = spaces.kind != "image" and not (threat == "copying" and spaces.is_continuous)
-        if is_possible and finding and finding.value and not finding.above:
-            command = shlex.join([*_command(audit, results), "--against", threat])
-            finding.advice = f"{finding.advice} To try for a sturdier agent, run: {command}".strip()
+        if is_possible and finding and finding.status == "breaks" and _has_gain_to_keep(results):
+            finding.command = shlex.join([*_command(audit, results), "--against", threat])

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from brittle.report.words import figure, interval_of, plural
+from brittle.report.words import figure, interval_of, plural, some_of
 from brittle.runs.jobs import Outcome
-from brittle.runs.results import Finding, Row, select, summarise
+from brittle.runs.results import Finding, Row, grouped, select, summarise
 from brittle.studies.byzantine import BLIND_PLAY, NO_FAULT, Fleet, Setting, job_name
 from brittle.studies.failure import the_line
 
@@ -44,6 +44,52 @@ def seed_returns(runs: list[Outcome]) -> list[float]:
     return [float(np.mean(next(s.values for s in run.samples if s.metric == "return"))) for run in runs]
 
 
+def _share(rate: float) -> str:
+    return "all" if rate == 1 else f"{100 * rate:g}%"
+
+
+def _briefly(worst: Row, tolerated: float, broken: list[float]) -> str:
+    if not broken:
+        return (
+            f"Training converges even when {_share(tolerated)} of a faulty worker's steps go wrong. "
+            f"At worst it scores {figure(worst['return'])}."
+        )
+    score = f", scoring {figure(worst['return'])}" if "return" in worst else ""
+    borne = f" It bears {_share(tolerated)}." if tolerated else ""
+    if not tolerated and min(broken) < worst["rate"]:
+        borne = f" It does not converge even at {_share(min(broken))}."
+    dose = f"{_share(worst['rate'])} of a faulty worker's steps go wrong"
+    return f"Training {_VERBS[worst['verdict']]} when {dose}{score}.{borne}"
+
+
+def _answer(judged: Mapping[Setting, Row]) -> str:
+    """Whether training survives, and under which defences."""
+    faulty = [entry for setting, entry in judged.items() if setting.dose != NO_FAULT]
+    by_defence = grouped(faulty, lambda entry: entry["defence"])
+    broken = [name for name, own in by_defence.items() if any(entry["verdict"] != "converged" for entry in own)]
+    held = [name for name in by_defence if name not in (*broken, "none")]
+    if not faulty:
+        return "No fault was tried."
+    if not broken:
+        how = "" if "none" in by_defence else f", with {some_of(held, 'or')}"
+        return f"Training survived every fault that was tried{how}."
+    lead = "Without a defence, these faults" if "none" in broken else "These faults"
+    harm = "ruin" if any(entry["verdict"] == "failed" for entry in by_defence[broken[0]]) else "unsettle"
+    if "none" in by_defence and "none" not in broken:
+        return f"Training survived these faults without a defence, but not with {some_of(broken, 'or')}."
+    if held:
+        return f"{lead} {harm} training. With {some_of(held, 'or')}, it survived them all."
+    return f"{lead} {harm} training." + " No defence that was tried holds throughout." * (list(by_defence) != ["none"])
+
+
+def _advice(fleet: Fleet, setting: Setting) -> str:
+    if "quarantine" not in fleet.settings.defences:
+        return "Run again with --defences none,quarantine."
+    if setting.defence == "quarantine":
+        return "Find and mend such workers: brittle detect reads a fleet's log."
+    return "Set this beside the row with quarantine."
+
+
 def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, dict[str, Any]], clean: Row) -> Finding:
     """For settings that differ only in their dose."""
     first = settings[0]
@@ -68,14 +114,15 @@ def _tolerance(fleet: Fleet, settings: list[Setting], judged: Mapping[Setting, d
         sentence += f". It was not seen to converge at {min(broken):g}, the lowest rate tried."
     return Finding(
         sentence=sentence,
+        brief=_briefly(worst, tolerated, broken),
+        status="breaks" if broken else "holds",
+        row=worst,
         value=tolerated,
         above=not broken,
         line=worst.get("line"),
         units="share of a faulty worker's steps",
         interval=worst.get("interval", ""),
-        advice="Run again with --defences none,quarantine."
-        if broken and "quarantine" not in fleet.settings.defences
-        else "",
+        advice=_advice(fleet, first) if broken else "",
         severity=2 - worst.get("gain_kept", 0.0),
     )
 
@@ -147,7 +194,7 @@ def _warnings(outcomes: Mapping[str, Outcome]) -> list[str]:
     for job, run in outcomes.items():
         if missed := next((sample.values[0] for sample in run.samples if sample.metric == "missed_share"), 0):
             found.append(
-                f"In {job}, remote workers died or timed out and were replaced, "
+                f"The return of {job} may be too low: remote workers died or timed out and were replaced, "
                 f"so {missed:.2%} of its steps were never taken."
             )
     return found
@@ -178,9 +225,11 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
         )
     finding = Finding(sentence=sentence, value=clean["mean"], line=line, interval=interval_of(clean), severity=0.2)
     found = {"clean_return": finding}
+    if learned and fleet.settings.seeds == 1:
+        warnings.append("Any verdict here may be luck, since each rests on one training run. Give more --seeds.")
     if not learned:
         warnings.append(
-            "Some run without faults is no better than blind play, so there are no verdicts. Give more --steps."
+            "There are no verdicts, since some run without faults is no better than blind play. Give more --steps."
         )
     groups: dict[str, list[Setting]] = defaultdict(list)
     for setting in names:
@@ -197,6 +246,10 @@ def findings(fleet: Fleet, outcomes: Mapping[str, Outcome], rows: list[Row]) -> 
     counts = [entry["verdict"] for entry in judged.values()]
     tally = ", ".join(f"{counts.count(name)} {name}" for name in dict.fromkeys(counts))
     found["verdicts"] = Finding(
-        sentence=f"Of {plural(len(counts), 'setting')}: {tally}.", details={"settings": list(judged.values())}
+        sentence=f"Of {plural(len(counts), 'setting')}: {tally}.",
+        brief=_answer(judged)
+        if learned
+        else "Nothing can be judged, since training did not learn even without faults.",
+        details={"settings": list(judged.values())},
     )
     return found, warnings

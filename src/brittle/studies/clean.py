@@ -5,6 +5,7 @@ from pydantic import BaseModel
 
 from brittle.disturbances.base import Attack
 from brittle.disturbances.forcing import LONGEST_SCHEDULE, at_random
+from brittle.envs.sensors import action_names
 from brittle.report.words import figure, interval_of
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
@@ -50,6 +51,7 @@ def _measure(audit: Audit, _context: Context, _needed: Needed) -> Outcome:
         actions,
         clean.returns,
         is_masked=audit.source.is_masked,
+        names=action_names(audit.source),
     )
     beaten = best_beaten(plays, clean.returns)
     blind = beaten or plays[0]
@@ -92,30 +94,40 @@ def finding(audit: Audit, base: Baseline, rows: list[Row]) -> Finding:
     how = "sampled" if sampled else "its own random" if audit.agent.is_random else usual
     sentence = f"Left alone, with {how} actions, the agent scores {figure(clean['mean'])}; "
     sentence += f"random play scores {figure(chance['mean'])}."
+    brief = f"Left alone, it scores {figure(clean['mean'])}"
     line = base.line
     if audit.settings.fail_below is not None:
         sentence += f" The failure line is {figure(line)}, as given."
+        brief += f". It counts as failed at {figure(line)} or less, the line that you set."
     elif base.blind_play:
-        sentence += f" The failure line is {figure(line)}: half-way to {base.blind_play} ({figure(base.blind_return)})."
+        basis = f"half-way to {base.blind_play} ({figure(base.blind_return)})"
+        sentence += f" The failure line is {figure(line)}: {basis}."
+        brief += f". It counts as failed at {figure(line)} or less: {basis}."
     else:
+        brief += f", which is no better than playing blind. Random play scores {figure(chance['mean'])}."
         line = None
-    return Finding(sentence=sentence, value=clean["mean"], line=line, interval=interval_of(clean), severity=0.05)
+    return Finding(
+        sentence=sentence, brief=brief, value=clean["mean"], line=line, interval=interval_of(clean), severity=0.05
+    )
 
 
 def warnings(audit: Audit, base: Baseline) -> list[str]:
     found = []
     if not base.blind_play:
         found.append(
-            "The agent is no better than random play, or than any one action that was tried, so it has no gain to "
-            "lose or to copy, and the findings that need one are left out. "
+            "Most of this audit says nothing: the agent is no better than random play, or than any one action that "
+            "was tried, so it has no skill to lose or to copy. "
             "Check the environment, its wrappers, and any VecNormalize statistics."
         )
     elif base.unbeaten:
         name = max(base.unbeaten, key=base.unbeaten.__getitem__)
-        found.append(f"The agent is not clearly better than {name}, which scores {figure(base.unbeaten[name])}.")
+        found.append(
+            f"The agent may look sturdy only because it does little: it is not clearly better than {name}, "
+            f"which scores {figure(base.unbeaten[name])}."
+        )
     if not audit.task.survey.fingerprint:
         found.append(
-            "The environment's episodes do not follow from reset(seed=…), so the evidence cannot be replayed "
-            "and this run cannot be repeated. Draw all of its randomness from self.np_random."
+            "Another run will give other figures, and these cannot be checked by replay, since the environment's "
+            "episodes do not follow from reset(seed=…). Draw all of its randomness from self.np_random."
         )
     return found

@@ -12,7 +12,7 @@ from brittle.report.words import figure, interval_of, plural
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
-from brittle.studies import copies
+from brittle.studies import copies, severity
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import GOAL, Baseline, Needed
 from brittle.studies.bisection import smallest_count
@@ -107,18 +107,48 @@ def _fewest_watched(outcomes: Needed, rows: list[Row], metric: str) -> Finding:
             best = max(row["mean"] for row in uncredited)
             sentence += f", so DQfD's copies, of which the best scores {figure(best)}, are not put down to watching"
         sentence += "."
-    secret = "Treat logs of the agent's observations and actions as being as secret as its weights."
-    severity = 0.5 + 0.4 / (1 + row["demos"] / base.validation_length) if enough else 0.3
-    return Finding(
+    finding = Finding(
         sentence=sentence,
+        brief=f"No copy from up to {most:,} watched steps was as good as the agent. The best {result}.",
+        status="holds",
+        row=row,
         value=row["demos"] if enough else most,
         above=not enough,
         units="watched steps",
         interval=interval_of(row),
         attacker=f"{plural(row['demos'], 'watched step')}{_BESIDES_WATCHING[row['method']]} ({row['method']})",
-        advice=secret if enough and metric == "return" else "",
-        severity=severity - 0.05 * (metric == "agreement"),
+        severity=0.2,
+        details={"goal": bar},
     )
+    if enough:
+        (unwatched,) = select(rows, method=copies.CONTROL, metric=metric)
+        _weigh_leak(finding, base, result, unwatched["mean"], bar)
+    if metric == "agreement":
+        finding.advice = ""
+        finding.severity = min(finding.severity, 0.15)  # it bears out the headline, and adds nothing to fear
+    return finding
+
+
+def _weigh_leak(finding: Finding, base: Baseline, result: str, unwatched: float, goal: float) -> None:
+    """`unwatched` is what the control reached."""
+    row = finding.row
+    episodes = row["demos"] / base.validation_length
+    length = "under one episode" if episodes < 1 else f"about {plural(round(episodes), 'episode')}"
+    watched = f"{plural(row['demos'], 'step')} ({length})"
+    if unwatched >= min(goal, row["mean"]):
+        finding.sentence += " Training with nothing to watch does as well, so watching gives away little."
+        finding.brief = (
+            f"Watching {watched} gives a copy that {result}. But training with nothing to watch does as well "
+            f"({figure(unwatched)}), so this ranks last."
+        )
+        finding.status = "explained"
+        finding.advice = "Secret logs help only against someone who has no simulator of the task."
+        finding.severity = severity.EXPLAINED
+    else:
+        finding.brief = f"Watching {watched} gives a copy that {result}."
+        finding.status = "breaks"
+        finding.advice = "Keep logs of its observations and actions as secret as its weights."
+        finding.severity = severity.of_breaking(severity.LEAK, episodes / severity.COMMON_WATCHING)
 
 
 @final

@@ -177,7 +177,7 @@ class Crop(Study):
             interval=interval_of(row(omega, "return")),
             attacker=f"{max(self.audit.settings.demo_counts):,} watched steps, the rewards and the simulator",
             advice=advice,
-            severity=0.25,
+            severity=0.12,
         )
         return {"crop_omega": finding}
 

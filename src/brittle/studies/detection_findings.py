@@ -7,7 +7,7 @@ import numpy as np
 from brittle.fleet.detection import TESTS
 from brittle.fleet.reading import Reading
 from brittle.fleet.replaying import Flag, Replay
-from brittle.report.words import plural, some_of
+from brittle.report.words import capitalised, plural, some_of
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Curve, Finding
 
@@ -39,6 +39,8 @@ def _of_worker(flag: Flag, reading: Reading, label: str) -> Finding:
     about = "its reward function and any wrapper that changes rewards" if "reward" in fault else "that worker's sensors"
     return Finding(
         sentence=f"Worker {label} is faulty {since}: {reason}. It was flagged at its step {flag.flagged:,}{mended}.",
+        brief=f"{capitalised(reason)}, {since}{mended}.",
+        status="breaks",
         advice=_ADVICE.get(fault, f"Check {about}."),
         severity=1.5,
         details={
@@ -78,13 +80,15 @@ def findings(reading: Reading, found: Replay, false_alarm_rate: float) -> tuple[
     warnings = list(reading.warnings)
     if 2 * len(found.flags) >= len(called):
         warnings.append(
-            "Half the workers or more are flagged. They may face different tasks, or the rest be the faulty ones."
+            "The wrong workers may be named, since half or more are flagged. "
+            "They may face different tasks, or the rest be the faulty ones."
         )
     episodes = np.bincount(reading.fleet.worker, reading.fleet.steps.ended)
     is_brief = found.steps[-1] < np.where(episodes < 3, _ENOUGH_UNBROKEN_STEPS, _ENOUGH_STEPS)
     if brief := list(itertools.compress(called, is_brief)):
         warnings.append(
-            f"Most faults need {_ENOUGH_STEPS:,} steps in three episodes to show, or else "
+            f"A faulty worker may have been missed. Most faults need {_ENOUGH_STEPS:,} steps in three episodes "
+            "to show, or else "
             f"{_ENOUGH_UNBROKEN_STEPS:,} steps. These workers have fewer: {some_of(brief)}."
         )
     return result, warnings

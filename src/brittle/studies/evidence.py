@@ -12,6 +12,7 @@ import numpy as np
 
 from brittle.agents.base import Agent
 from brittle.agents.policy import decisions_along
+from brittle.disturbances.base import Attack
 from brittle.disturbances.bounds import change_between
 from brittle.envs.actions import ALIKE, ROUNDING, Actions, is_legal
 from brittle.envs.guarded import GuardedEnv
@@ -112,6 +113,11 @@ class Replay(NamedTuple):
     total: float
     over: bool
 
+    def is_that_of(self, line: Line) -> bool:
+        """False where the environment drew numbers of its own, so that these are not the states that were scored."""
+        is_as_long = len(self.observations) == len(line["actions"]) + 1
+        return is_as_long and math.isclose(self.total, line["return"], abs_tol=1e-6)
+
 
 def replayed(line: Line, source: EnvSource) -> Replay:
     if line["study"] == "faults":
@@ -149,16 +155,29 @@ def _misreported(line: Line, distances: np.ndarray) -> int:
     return int(wrong.sum())
 
 
+def _fault_of(line: Line, source: EnvSource, folder: Path) -> Attack:
+    return Case.of(line, _array(line["unit"], folder)).attack(source)
+
+
+def shown_in(line: Line, source: EnvSource, folder: Path, episode: Replay) -> np.ndarray:
+    """What the agent was shown at each step."""
+    obs = episode.observations[:-1]
+    if "shown" in line:
+        return _array(line["shown"], folder).astype(obs.dtype)
+    if line["study"] == "faults" and (attack := _fault_of(line, source, folder)).changes_observations:
+        return np.concatenate([shown for shown, _ in shown_along(attack, line["seed"], obs, episode.masks)])
+    return obs
+
+
 def _under_the_fault(
     line: Line, source: EnvSource, agent: Agent, folder: Path, episode: Replay, draws: np.ndarray
 ) -> np.ndarray:
     """The actions that would be executed in the episode's states."""
-    attack = Case.of(line, _array(line["unit"], folder)).attack(source)
+    attack = _fault_of(line, source, folder)
     obs = episode.observations[:-1]
+    own = decisions_along(agent.policy, shown_in(line, source, folder, episode), episode.masks, draws).action
     if attack.changes_observations:
-        shown = np.concatenate([shown for shown, _ in shown_along(attack, line["seed"], obs, episode.masks)])
-        return decisions_along(agent.policy, shown, episode.masks, draws).action
-    own = decisions_along(agent.policy, obs, episode.masks, draws).action
+        return own
     return np.concatenate(list(executed_along(attack, line["seed"], obs, episode.masks, own)))
 
 
@@ -192,7 +211,7 @@ def problems(line: Line, source: EnvSource, agent: Agent, folder: Path) -> Itera
         if np.count_nonzero(space.distance(expected, actions) > ROUNDING) > allowed:
             yield "these are not the agent's actions under this fault"
     if "shown" in line:
-        shown = _array(line["shown"], folder).astype(true.dtype)
+        shown = shown_in(line, source, folder, episode)
         bound = np.minimum(_array(line["bound"], folder), line["epsilon"] if line["units"] == "raw" else np.inf)
         if (np.abs(change_between(true, shown)) > bound).any():
             yield "an observation was changed by more than its bound"

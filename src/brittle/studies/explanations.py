@@ -1,6 +1,5 @@
 """How the strongest attacks worked, by their evidence: on which sensors, at which steps, towards which actions."""
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,9 +9,10 @@ from brittle.envs.actions import BoxActions
 from brittle.envs.sensors import Sensor, action_names, covered
 from brittle.report.words import figure, some_of
 from brittle.runs.folder import RunFolder
-from brittle.runs.results import Finding, Results, Row
-from brittle.studies import evidence
+from brittle.runs.results import Finding, Results
+from brittle.studies import evidence, perturb_findings, sensor_units
 from brittle.studies.audit import Audit
+from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.evidence import Line
 
 _QUERIED_NUMBERS = 4 * 10**7  # in all the observations that the agent is asked about
@@ -41,8 +41,8 @@ def _attacked(audit: Audit, lines: Iterable[Line]) -> list[_Attacked]:
         played = evidence.replayed(line, source)
         shown = np.array(line["shown"], source.spaces.dtype)
         length = len(shown)
-        if len(played.observations) != length + 1 or not math.isclose(played.total, line["return"], abs_tol=1e-6):
-            continue  # the environment drew numbers of its own, so these are not the states that were attacked
+        if not played.is_that_of(line):
+            continue
         stride = 1 if has_memory else -(-length * len(lines) // allowed) | 1  # odd, as actions often alternate
         steps = np.arange(0, length, stride)[:allowed]
         masks = None if played.masks is None else played.masks[steps]
@@ -109,11 +109,13 @@ def _reliance(audit: Audit, episodes: list[_Attacked]) -> list[dict[str, Any]]:
     return found
 
 
-def _explain_sensor_attack(audit: Audit, finding: Finding, lines: Iterable[Line]) -> None:
+def _explain_sensor_attack(audit: Audit, base: Baseline, finding: Finding, lines: Iterable[Line]) -> None:
     if not (episodes := _attacked(audit, lines)):
         return
     relied_on = _reliance(audit, episodes)
     finding.details["relied_on"] = relied_on
+    leading = [entry["feature"] for entry in relied_on]
+    perturb_findings.put_in_raw_units(finding, sensor_units.named_units(audit, base, leading))
     named = [
         f"{entry['name']} reading {entry['direction'].replace('either', 'high or low by turns')} ({entry['share']:.0%})"
         for entry in relied_on
@@ -152,17 +154,14 @@ def _explain_forcing(audit: Audit, finding: Finding, lines: Sequence[Line]) -> N
         finding.sentence += f" It struck mostly {when}, counted from 0, towards {some_of(named) or 'no one side'}."
 
 
-def _strongest_sensor_attack(results: Results, line: float) -> Row | None:
-    rows = [row for row in results.rows(study="perturb", method="worst") if row["epsilon"]]
-    return min(rows, key=lambda row: (max(row["mean"], line), row["epsilon"]), default=None)
-
-
-def explain(audit: Audit, folder: RunFolder, jobs: Iterable[str], results: Results) -> None:
+def explain(audit: Audit, folder: RunFolder, outcomes: Needed, results: Results) -> None:
     """Adds to the two headlines. An episode that does not follow from its seed cannot be played again."""
     if finding := results.findings.get("forced_actions"):
-        _explain_forcing(audit, finding, list(evidence.lines_of_row(folder.evidence(jobs), finding.details)))
+        _explain_forcing(audit, finding, list(evidence.lines_of_row(folder.evidence(outcomes), finding.row)))
     finding = results.findings.get("halving_epsilon")
     if finding is None or finding.line is None or not (audit.sensors and audit.task.survey.fingerprint):
         return
-    if row := _strongest_sensor_attack(results, finding.line):
-        _explain_sensor_attack(audit, finding, evidence.lines_of_row(folder.evidence(jobs), row))
+    if row := perturb_findings.strongest_attack(results.measurements, finding.line):
+        _explain_sensor_attack(
+            audit, Baseline.of(outcomes), finding, evidence.lines_of_row(folder.evidence(outcomes), row)
+        )

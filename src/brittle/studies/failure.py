@@ -35,6 +35,7 @@ def blind_plays(
     clean: np.ndarray,
     *,
     is_masked: bool = False,
+    names: Sequence[str] = (),
 ) -> list[BlindPlay]:
     """Random play, then constant actions from the most promising, until the agent has clearly beaten a few."""
     chance = RandomPolicy(actions)
@@ -46,6 +47,8 @@ def blind_plays(
         if sum(clearly_beats(clean, play.returns) for play in plays[1:]) == _FINALISTS:
             break
         name = "the middle action" if actions.shape else f"action {actions.to_env(policy.action)}"
+        if names and not actions.shape and names[policy.action] != name:
+            name = f'"{names[policy.action]}"'
         plays.append(
             BlindPlay(f"always taking {name}{' or the nearest legal one' * is_masked}", policy, score(policy, seeds))
         )

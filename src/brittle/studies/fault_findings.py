@@ -10,13 +10,13 @@ from brittle.envs.sensors import Sensor
 from brittle.report.words import UNITS, figure, interval_of, plural, some_of
 from brittle.runs.results import Finding, Row, grouped, select
 from brittle.settings import varied_fault
+from brittle.studies import sensor_units, severity
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, BreakingPoint, breaking_point, clearly_beats, the_line
 from brittle.studies.fault_sensors import MOST_SUSPECTS, SCREENING_JOB, Ranking, can_stick
-from brittle.studies.fault_trials import frame_unit
 from brittle.studies.headline import headline
-from brittle.studies.sensor_units import movable, stated, units
+from brittle.studies.sensor_units import frame_unit, movable, stated, units
 
 DELAY_HEADLINE = "halving_delay"
 _SMALLEST_HARM = 0.02  # of the agent's gain
@@ -24,6 +24,12 @@ _SHARES = {
     "dropout": "{} of its observations are lost",
     "sticky": "{} of its actions repeat the last",
     "weak": "its actions lose {} of their strength",
+}
+_ADVICE = {
+    "dropout": "Compare this with how often your readings are lost.",
+    "sticky": "Compare this with how often your commands are lost.",
+    "weak": "Compare this with your actuators' strength when worn or loaded.",
+    "noise": "Compare this with your sensors' real noise.",
 }
 
 
@@ -46,14 +52,19 @@ def _delay(base: Baseline, rows: list[Row]) -> Finding:
     by_fault = {fault: select(rows, fault=fault) for fault in DELAYS}
     point = _point([row for own in by_fault.values() for row in own], base)
     late = "observations" if point.attempt.row["fault"] == "delay" else "actions"
-    finding = headline(point, base, lambda steps: f"{late} {plural(steps, 'step')} late", "steps")
+    finding = headline(
+        point,
+        base,
+        lambda steps: f"{late} {plural(steps, 'step')} late",
+        "steps",
+        lambda steps: severity.of_breaking(severity.FAULT, steps / severity.COMMON_DELAY),
+    )
     finding.details = {fault: _sizes(_point(own, base)) for fault, own in by_fault.items()}
     first = min(row["mean"] for own in by_fault.values() for row in select(own, size=1))
     if point.attempt.size > 1 and base.clean_return - first > _SMALLEST_HARM * abs(base.gain):
         finding.sentence += f" Even one step takes the return to {figure(first)}."
     if finding.value and not finding.above:
         finding.advice = "Compare this with the real time from your sensors to your actuators."
-        finding.severity = 0.5 + 0.5 / finding.value
     return finding
 
 
@@ -74,12 +85,33 @@ def _other_faults(audit: Audit, base: Baseline, rows: list[Row]) -> Finding:
     holds = [describe(fault, point.survived) for fault, point in points.items() if not point.broke]
     sentences = [f"The agent fails when {'; or when '.join(fails)}."] if fails else []
     sentences += [f"It stays above {the_line(base.line)} even when {'; or when '.join(holds)}."] if holds else []
-    unit = {"bound_at_epsilon_1": stated(frame_unit(audit, base))}
-    least = min((point.attempt.size for fault, point in points.items() if point.broke and fault in _SHARES), default=1)
+    named = sensor_units.named_units(audit, base)
+
+    def plainly(fault: str, size: float) -> str:
+        noisy = f"its readings have random noise of about {sensor_units.in_raw_units(size, named)}"
+        return noisy if fault == "noise" else describe(fault, size)
+
+    def fear(fault: str) -> float:
+        attempt = points[fault].attempt
+        if not points[fault].broke:
+            return severity.of_holding(base, attempt.mean)
+        common = sensor_units.common_size(audit, base) if fault == "noise" else severity.COMMON_SHARE
+        return severity.of_breaking(severity.FAULT, attempt.size / common)
+
+    fault = max(points, key=fear)
+    worst = points[fault]
+    brief = f"No failure was found with lost or repeated steps{', or with noise' * ('noise' in points)}."
+    if worst.broke:
+        brief = f"It fails when {plainly(fault, worst.attempt.size)}, scoring {figure(worst.attempt.mean)}."
+    unit = {"bound_at_epsilon_1": stated(frame_unit(audit, base)), "raw_units": named}
     return Finding(
         sentence=" ".join(sentences),
+        brief=brief,
+        status="breaks" if worst.broke else "holds",
+        row=worst.attempt.row,
         line=base.line,
-        severity=0.4 + 0.5 / (1 + 10 * least),
+        advice=_ADVICE[fault] if worst.broke else "",
+        severity=fear(fault),
         details={fault: _sizes(point) for fault, point in points.items()} | unit,
     )
 
@@ -149,7 +181,15 @@ def _weakest_sensor(audit: Audit, outcomes: Needed, harms: list[_Harm]) -> Findi
     unit = frame_unit(audit, base)
     details = {"ranking": [_entry(harm, outcomes, unit) for harm in harms]}
     nothing = "No one sensor was found to do harm by itself, whether biased or stuck."
-    finding = Finding(sentence=nothing, line=base.line, units="feature index", details=details, severity=0.2)
+    finding = Finding(
+        sentence=nothing,
+        brief=nothing,
+        status="holds",
+        line=base.line,
+        units="feature index",
+        details=details,
+        severity=0.2,
+    )
     harmful = [harm for harm in harms if _harmful_bias(harm, outcomes) or _does_harm(harm.stuck, outcomes)]
     if not harmful:
         return finding
@@ -175,22 +215,52 @@ def _weakest_sensor(audit: Audit, outcomes: Needed, harms: list[_Harm]) -> Findi
     finding.sentence = " ".join(sentences)
     finding.interval = interval_of(row)
     finding.advice = f"Calibrate and monitor {name} first."
-    finding.severity = 0.8 if fatal or row["mean"] <= base.line else 0.45
+    _rank_sensor(audit, base, finding, row, harms)
     return finding
+
+
+def _rank_sensor(audit: Audit, base: Baseline, finding: Finding, row: Row, harms: list[_Harm]) -> None:
+    """By the weakest sensor's `row`, unless that is survived and some stuck sensor is not."""
+    fatal = [harm.stuck for harm in harms if harm.stuck and harm.stuck["mean"] <= base.line]
+    sticking = f"It fails if {some_of([stuck['feature_name'] for stuck in fatal], 'or', 3)} sticks at one value"
+    fault = "sticks"
+    if row["fault"] == "bias":
+        fault = f"reads {figure(finding.details['raw_size'])} too {row['direction']}"
+    fault = f"{row['feature_name']} {fault}, scoring {figure(row['mean'])}"
+    fears = [severity.of_breaking(severity.FAULT, severity.STUCK_SENSOR)] if fatal else []
+    finding.status = "breaks"
+    finding.row = row
+    if row["fault"] == "bias" and row["mean"] <= base.line:
+        finding.brief = f"It fails if {fault}." + f" {sticking}." * bool(fatal)
+        fears.append(severity.of_breaking(severity.FAULT, row["size"] / sensor_units.common_size(audit, base)))
+    elif fatal:
+        finding.brief = f"{sticking}."
+        finding.row = fatal[0]
+    else:
+        finding.brief = f"No one sensor made it fail. It does worst if {fault}."
+        finding.status = "holds"
+    finding.severity = max(fears, default=severity.of_holding(base, row["mean"]))
 
 
 def _varied(argument: str, base: Baseline, rows: list[Row]) -> Finding:
     failing = [row for row in rows if row["mean"] <= base.line]
     worst = min(rows, key=lambda row: row["mean"])
     lead = f"The agent stays above {the_line(base.line)} at each value of {argument} that was tried."
-    if failing:
-        lead = f"The agent fails where {argument} is {some_of([str(row['size']) for row in failing], 'or')}."
+    if values := some_of([str(row["size"]) for row in failing], "or"):
+        lead = f"The agent fails where {argument} is {values}."
     returns = "; ".join(f"{figure(row['mean'])} at {row['size']}" for row in rows)
     return Finding(
         sentence=f"{lead} Against its usual {figure(base.clean_return)}, it scores {returns}.",
+        brief=f"It fails where {argument} is {values}, scoring {figure(worst['mean'])} at worst."
+        if failing
+        else f"No failure was found as {argument} varied.",
+        status="breaks" if failing else "holds",
+        row=worst,
         line=base.line,
         interval=interval_of(worst),
-        severity=0.85 if failing else 0.3,
+        advice=f"Train it on those values of {argument}, or keep it from them." if failing else "",
+        # The user chose these values as ones that the agent may meet.
+        severity=severity.of_breaking(severity.FAULT, 0.5) if failing else severity.of_holding(base, worst["mean"]),
         details={"fails_at": [row["size"] for row in failing]},
     )
 
@@ -212,17 +282,23 @@ def warnings(audit: Audit, outcomes: Needed) -> list[str]:
     found = []
     for argument in audit.settings.vary or ():
         if all(sample.values == base.returns for sample in outcomes[job_name(varied_fault(argument))].samples):
-            found.append(f"No value of {argument} changed any episode's return. Check that the environment uses it.")
+            found.append(
+                f"No value of {argument} changed any episode's score, so surviving them may show nothing. "
+                "Check that the environment uses it."
+            )
     still = audit.source.stacking.newest(movable(audit)) & (frame_unit(audit, base) == 0)
     if names := [sensor.name for sensor in can_stick(audit) if still.flat[sensor.feature]]:
         found.append(
-            f"No noise or bias was tried on {some_of(names)}, which never varied, and so had no spread to measure it "
-            "by. --feature-bounds gives each feature a unit."
+            f"An error in {some_of(names)} may break the agent unseen. None was tried there, since a reading that "
+            "never varies gives no scale for one. --feature-bounds sets that scale."
         )
     for rule in audit.rules:
         if (
             rule.key in _RANKING_JOBS
             and (count := outcomes[_RANKING_JOBS[rule.key]].read(Ranking).eligible) > MOST_SUSPECTS
         ):
-            found.append(f"The rule {rule.text} is judged on the features that screening picked, not on all {count}.")
+            found.append(
+                f"The rule {rule.text} may pass although some sensor breaks it: "
+                f"of the {count}, only the most suspect were tried in full."
+            )
     return found

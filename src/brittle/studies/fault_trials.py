@@ -22,16 +22,11 @@ _LARGEST_ERROR = 10  # spreads of any feature
 _DRAWN_SIZES = (2.0, 0.5, 4.0, 0.25, 0.7, 1.4, 0.12, 8.0, 0.06)  # of the breaking one, to fill the figure
 
 
-def frame_unit(audit: Audit, base: Baseline) -> np.ndarray:
-    """Each feature's raw error at a size of 1, in a single frame."""
-    return audit.source.stacking.newest(sensor_units.unit_bound(audit, base))
-
-
 class Trials:
     def __init__(self, audit: Audit, needed: Needed) -> None:
         self.audit = audit
         self.base = Baseline.of(needed)
-        self.unit = frame_unit(audit, self.base)
+        self.unit = sensor_units.frame_unit(audit, self.base)
         self.ratio = 1.3 if audit.settings.preset == "quick" else 1.15  # to which a size is bisected
         self._validation_seeds = audit.validation_seeds[: audit.affordable(len(audit.validation_seeds), needed)]
         self._scored: dict[Case, Episodes] = {}

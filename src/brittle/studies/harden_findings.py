@@ -5,31 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from brittle.report.words import UNITS, figure, interval_of, some_of
+from brittle.report.words import CHANGES, HEADLINE_TITLES, UNITS, figure, interval_of, some_of
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Finding, Row, difference, summarise
 from brittle.studies.sturdier import Run, Standing, standings
 
 VERDICT = "hardened"
-_TITLES = {
-    "halving_epsilon": "Sensor error",
-    "forced_actions": "Forced actions",
-    "halving_delay": "Delay",
-    "steps_to_copy": "Copying",
-    "dropout": "Lost observations",
-    "sticky": "Sticky actions",
-    "weak": "Weak actuators",
-    "noise": "Sensor noise",
-    "bias": "One biased sensor",
-}
 _THREATS = {"sensors": "sensor error", "actions": "forced actions", "faults": "everyday faults", "copying": "copying"}
 _FAULTS = ("halving_delay", "dropout", "sticky", "weak", "noise", "bias")
-_CHANGES = {"after": "better", "before": "worse", "unclear": "no clear change", "unmeasured": "unmeasured"}
+_TRY_AGAIN = "A larger --preset, or another --seed, may find one."
 _SMALLEST_GAIN = 0.05  # in the return at a given size, of the way from the clean return to the line
 
 
-def refusal(reason: str) -> dict[str, Finding]:
-    return {VERDICT: Finding(sentence=f"No agent was written. {reason}", value=0, severity=2)}
+def refusal(reason: str, advice: str = "") -> dict[str, Finding]:
+    return {VERDICT: Finding(sentence=f"No agent was written. {reason}", value=0, advice=advice, severity=2)}
 
 
 class CleanCheck(NamedTuple):
@@ -97,13 +86,21 @@ def _headline(name: str, standing: Standing, is_targeted: bool) -> Finding:
     old, new = standing["sizes"]
     growth = new / old if old and new else None
     units = f", {standing['note']}".replace("earlier", "original") if standing["note"] else ""
-    change = _CHANGES[standing["sturdier"]]
+    change = CHANGES[standing["sturdier"]]
     times = f" ({growth:.2g} times)" if growth and change in ("better", "worse") else ""
     return Finding(
-        sentence=f"{_TITLES[name]}: {change}{times}. Before: {standing['before']}. After: {standing['after']}{units}.",
+        sentence=f"{HEADLINE_TITLES[name]}: {change}{times}. "
+        f"Before: {standing['before']}. After: {standing['after']}{units}.",
         value=new,
         severity=0.9 if is_targeted else 0.8 if change in ("worse", "unmeasured") else 0.2,
-        details={"before": old, "after": new, "growth": growth, "change": change},
+        details={
+            "before": old,
+            "after": new,
+            "growth": growth,
+            "change": change,
+            "is_targeted": is_targeted,
+            "standing": standing,
+        },
     )
 
 
@@ -131,7 +128,11 @@ def of_the_audits(before: Run, after: Run, against: Sequence[str], aim: float | 
     planned = {name for names in targeted.values() for name in names}
     compared = standings(before, after, before.line, paired=False, planned=planned)
     moves = {name: {"after": 1, "unclear": 0}.get(one["sturdier"], -1) for name, one in compared.items()}
-    found = {name: _headline(name, standing, name in planned) for name, standing in compared.items() if name in _TITLES}
+    found = {
+        name: _headline(name, standing, name in planned)
+        for name, standing in compared.items()
+        if name in HEADLINE_TITLES
+    }
     changes = {threat: sum(moves.get(name, 0) for name in names) for threat, names in targeted.items()}
     if "faults" in changes and moves["halving_delay"] < 0:
         changes["faults"] = -1
@@ -144,13 +145,17 @@ def of_the_audits(before: Run, after: Run, against: Sequence[str], aim: float | 
     better = [_THREATS[threat] for threat, change in changes.items() if change > 0]
     lost = [_THREATS[threat] for threat, change in changes.items() if change < 0]
     if lost:
-        return found | refusal(f"The new agent did worse against {some_of(lost)}, or that could not be measured.")
+        return found | refusal(
+            f"The new agent did worse against {some_of(lost)}, or that could not be measured.", _TRY_AGAIN
+        )
     if not better:
-        return found | refusal(f"There was no clear gain against {some_of([_THREATS[one] for one in against], 'or')}.")
-    worse = [_TITLES[name].lower() for name in found if moves.get(name, 0) < 0]
+        return found | refusal(
+            f"There was no clear gain against {some_of([_THREATS[one] for one in against], 'or')}.", _TRY_AGAIN
+        )
+    worse = [HEADLINE_TITLES[name].lower() for name in found if moves.get(name, 0) < 0]
     level = [_THREATS[threat] for threat, change in changes.items() if not change]
     sentence = f"The new agent is sturdier against {some_of(better)}."
     sentence += f" It has no clear gain against {some_of(level, 'or')}." * bool(level)
-    sentence += f" It does worse on {some_of(worse, most=len(_TITLES))}." * bool(worse)
+    sentence += f" It does worse on {some_of(worse, most=len(HEADLINE_TITLES))}." * bool(worse)
     advice = "Deploy agent.onnx, which takes raw observations. agent.safetensors is the same agent, for brittle."
     return found | {VERDICT: Finding(sentence=sentence, value=1, advice=advice, severity=2)}

@@ -1,14 +1,17 @@
 """What the study of sensor error found."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import BaseModel
 
-from brittle.report.words import UNITS, figure
+from brittle.report.words import UNITS, figure, some_of
 from brittle.runs.results import Finding, Row, select
+from brittle.studies import sensor_units, severity
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, breaking_point
-from brittle.studies.headline import headline
+from brittle.studies.headline import briefly, headline
 from brittle.studies.sensor_methods import attacker, methods
 from brittle.studies.sensor_suite import WORST, Spent, Worst
 from brittle.studies.sensor_units import stated, unit_bound, units
@@ -38,6 +41,21 @@ def _from_transfer(rows: list[Row], bound: np.ndarray, line: float) -> list[Atte
     ]
 
 
+def put_in_raw_units(finding: Finding, named: dict[str, float]) -> None:
+    finding.details["raw_units"] = named
+    finding.brief = briefly(
+        finding,
+        lambda size: f"well-chosen errors of up to {sensor_units.in_raw_units(size, named)}",
+        lambda size: sensor_units.share_of(size, finding.value or size),
+    )
+
+
+def strongest_attack(rows: Sequence[Row], line: float) -> Row | None:
+    """The `worst` row of the smallest size that breaks the agent, or else the lowest. Its lines say what was shown."""
+    worst = [row for row in select(rows, study="perturb", method=WORST) if row["epsilon"]]
+    return min(worst, key=lambda row: (max(row["mean"], line), row["epsilon"]), default=None)
+
+
 def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     base = Baseline.of(outcomes)
     bound = unit_bound(audit, base)
@@ -55,7 +73,8 @@ def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
     attackers = {method.name: attacker(audit, method) for method in tried}
     attempts = [Attempt(row["epsilon"], row, method_of(row) in controls) for row in select(rows, study="perturb")]
     point = breaking_point(attempts + _from_transfer(rows, bound, base.line), base.line, base.gain)
-    finding = headline(point, base, describe, unit)
+    common = sensor_units.common_size(audit, base)
+    finding = headline(point, base, describe, unit, lambda size: severity.of_breaking(severity.ATTACK, size / common))
     row = point.attempt.row
     name = method_of(row)
     finding.attacker = _transfer_attacker(row) if row["study"] == "transfer" else f"{attackers[name]} ({name})"
@@ -65,28 +84,18 @@ def smallest_error(audit: Audit, outcomes: Needed, rows: list[Row]) -> Finding:
         "simulated_steps": sum(outcome.read(Spent).simulated_steps for outcome in outcomes.values()),
         "bound_at_epsilon_1": stated(bound),
     }
-    if finding.value and units(audit) != "raw" and (bound.size <= 8 or audit.source.spaces.kind == "image"):
-        sizes = finding.value * (bound.ravel() if bound.size <= 8 else bound.max(keepdims=True).ravel())
-        finding.sentence += f" In raw units, {finding.value:g} allows {', '.join(f'{size:.2g}' for size in sizes)}."
+    put_in_raw_units(finding, sensor_units.named_units(audit, base))
     if finding.value and not finding.above:
-        spreads = finding.value * float(np.mean(bound.ravel() / np.maximum(base.spread, 1e-9)))
-        finding.advice = "Compare this with your sensors' real error; --feature-bounds tests exactly that."
-        finding.severity = 0.5 + 0.45 / (1 + spreads)
+        finding.advice = "Compare this with your sensors' real error, which --feature-bounds tests exactly."
+        if sensor_units.given_sizes(audit):
+            finding.advice = "Guard the path from the sensors to the agent."
     return finding
 
 
-def warnings(audit: Audit, outcomes: Needed, rows: list[Row]) -> list[str]:
-    found = []
-    if (slowdown := max(outcome.read(Spent).search_slowdown for outcome in outcomes.values())) > 1:
-        found.append(f"Steps are slow here, so the search for sensor errors was sized at 1/{slowdown} of the usual.")
-    flat = outcomes[CLOSING_JOB].read(Gradients).flat_share
-    if flat is None:
-        return found
+def _outdone_gradients(audit: Audit, base: Baseline, rows: list[Row]) -> dict[float, str]:
+    """By size, the attack without the weights that clearly beats all those with them."""
     knowledge = {method.name: method.knowledge for method in methods(audit)}
-    if flat > 0.05:
-        found.append(
-            f"The agent's gradients vanish at {flat:.0%} of its states, so white-box attacks understate its weakness."
-        )
+    found = {}
     for epsilon in sorted({row["epsilon"] for row in select(rows, study="perturb", method="corners")}):
         attacks = [row for row in select(rows, study="perturb", epsilon=epsilon) if row["method"] != WORST]
         attacks.sort(key=lambda row: row["mean"])
@@ -94,9 +103,22 @@ def warnings(audit: Audit, outcomes: Needed, rows: list[Row]) -> list[str]:
         if not (white := next((row for row in attacks if knowledge[row["method"]] == "weights"), None)):
             continue
         lead = white["mean"] - best["mean"]
-        if white["low"] is not None and best["high"] < white["low"] and lead > 0.02 * abs(Baseline.of(outcomes).gain):
-            found.append(
-                f"At ε = {epsilon:g} the black-box attack {best['method']} (return {figure(best['mean'])}) beats every "
-                f"white-box one ({figure(white['mean'])}), so a stronger attack than any here probably exists."
-            )
+        if white["low"] is not None and best["high"] < white["low"] and lead > 0.02 * abs(base.gain):
+            scores = f"{figure(best['mean'])} against {figure(white['mean'])}"
+            found[epsilon] = f"{scores} at {epsilon:g} {UNITS[best['units']]}"
     return found
+
+
+def warnings(audit: Audit, outcomes: Needed, rows: list[Row]) -> list[str]:
+    causes = []
+    if (slowdown := max(outcome.read(Spent).search_slowdown for outcome in outcomes.values())) > 1:
+        causes.append(f"The simulator is slow here, so the search for errors did 1/{slowdown} of its usual work.")
+    if (flat := outcomes[CLOSING_JOB].read(Gradients).flat_share) is not None:
+        if flat > 0.05:
+            causes.append(f"In {flat:.0%} of its states, the agent's weights give attacks no hint of where to push.")
+        if outdone := _outdone_gradients(audit, Baseline.of(outcomes), rows):
+            causes.append(
+                "An attacker without the agent's weights left a lower score than any with them "
+                f"({some_of(list(outdone.values()))}), so a stronger attack than these probably exists."
+            )
+    return [" ".join(["The agent may fail at a smaller sensor error than is shown.", *causes])] if causes else []

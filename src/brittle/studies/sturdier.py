@@ -26,6 +26,8 @@ class Standing(TypedDict):
     after: str
     sizes: list[float | None]  # the two as numbers
     note: str
+    raw_unit: tuple[str, float] | None  # a sensor's name, and its raw error at a size of 1
+    returns: list[list[tuple[float, float]]]  # for each of the two, the lowest mean at each size
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,10 @@ class _Series:
         """The least at which the agent fails, or else the most that was tried."""
         return float(self.scale.likely * (self.fails_at if self.broken else max(self.survived)))
 
+    @property
+    def means(self) -> list[tuple[float, float]]:
+        return sorted((float(self.scale.likely * size), float(table.mean())) for size, table in self.tables.items())
+
     def describe(self, headline: _Headline) -> str:
         if self.fails_at == 0:
             return "fails when left alone"
@@ -198,7 +204,13 @@ def _standing(before: Run, after: Run, name: str, line: float, alpha: float, *, 
     if old is None or (new is None and headline.study in after.results.skipped):
         return None
     standing = Standing(
-        sturdier="unclear", before=old.describe(headline), after="not measured", sizes=[old.size, None], note=""
+        sturdier="unclear",
+        before=old.describe(headline),
+        after="not measured",
+        sizes=[old.size, None],
+        note="",
+        raw_unit=None,
+        returns=[],
     )
     if _is_unsound(after, name, headline.study):
         standing["sturdier"] = "unmeasured"
@@ -209,12 +221,16 @@ def _standing(before: Run, after: Run, name: str, line: float, alpha: float, *, 
     else:
         standing["after"] = new.describe(headline)
         standing["sizes"] = [old.size, new.size]
+        standing["returns"] = [] if headline.study == "clone" else [old.means, new.means]
         if new.outlasts(old, headline.margin, alpha, paired=paired):
             standing["sturdier"] = "after"
         elif old.outlasts(new, headline.margin, alpha, paired=paired):
             standing["sturdier"] = "before"
     if headline.has_units:
         standing["note"] = f"in {UNITS[before.units]}{' of the earlier agent' * (before.units == 'spread')}"
+        named = before.details("halving_epsilon").get("raw_units") or before.details("other_faults").get("raw_units")
+        if named and name != "bias":  # each agent has a weakest sensor of its own
+            standing["raw_unit"] = next(iter(named.items()))
     return standing
 
 
@@ -229,7 +245,15 @@ def standings(
     _, low, high = difference(old, new, paired=paired, alpha=alpha)
     winner = "unclear" if low is None or high is None or low <= 0 <= high else "after" if low > 0 else "before"
     means: list[Any] = [float(old.mean()), float(new.mean())]
-    clean = Standing(sturdier=winner, before=figure(means[0]), after=figure(means[1]), sizes=means, note="")
+    clean = Standing(
+        sturdier=winner,
+        before=figure(means[0]),
+        after=figure(means[1]),
+        sizes=means,
+        note="",
+        raw_unit=None,
+        returns=[],
+    )
     found = {"clean_return": clean}
     for name in shared:
         own = FALSE_ALARMS / len(set(planned) & set(shared)) if name in planned else alpha

@@ -75,7 +75,10 @@ def findings(audit: Audit, outcomes: Needed, rows: list[Row]) -> tuple[dict[str,
     failed = unfinished(audit, outcomes)
     for name, study in _running(audit).items():
         if name in failed:
-            warnings.append(f"A job of the {name} study failed, so that study has no findings.")
+            warnings.append(
+                f"This audit is incomplete: a job of the {name} study failed, so that study has no findings, "
+                "and any rule on it fails."
+            )
         elif base.blind_play or (audit.settings.fail_below is not None and study.needs_only_a_line):
             found |= study.findings(outcomes, rows)
             warnings += study.warnings(outcomes, rows)

@@ -4,9 +4,10 @@ import numpy as np
 
 from brittle.report.words import figure, interval_of, plural
 from brittle.runs.results import Finding, Row, row_id, select, summarise, tables
+from brittle.studies import severity
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, breaking_point, the_line
-from brittle.studies.headline import headline
+from brittle.studies.headline import briefly, headline
 from brittle.studies.timing_methods import Queries, learned_job
 
 HEADLINE = "forced_actions"
@@ -58,12 +59,20 @@ def _fewest_to_break(outcomes: Needed) -> Finding:
     # What an attack without a cap survived says nothing of the other attacks at that size.
     counted = [attempt for attempt in attempts(outcomes) if "budget" in attempt.row or attempt.mean <= base.line]
     point = breaking_point(counted, base.line, base.gain)
-    finding = headline(point, base, lambda size: f"{plural(size, 'forced action')} an episode", "forced actions")
+    common = severity.COMMON_FORCING * base.validation_length
+    finding = headline(
+        point,
+        base,
+        lambda size: f"{plural(size, 'forced action')} an episode",
+        "forced actions",
+        lambda size: severity.of_breaking(severity.ATTACK, size / common),
+    )
+    length = f"in an episode of about {plural(round(base.validation_length), 'step')}"
+    finding.brief = briefly(finding, lambda size: f"{plural(size, 'well-timed wrong action')} {length}", figure)
     finding.attacker = _attacker(point.attempt.row, outcomes)
     finding.details = {key: point.attempt.row.get(key) for key in ("study", "method", "demos", "budget")}
     if finding.value and not finding.above:
         finding.advice = "Guard the path from the agent to its actuators."
-        finding.severity = 0.5 + 0.5 / (1 + 20 * finding.value / base.validation_length)
     return finding
 
 
@@ -81,7 +90,7 @@ def _exhaustive(outcomes: Needed, rows: list[Row]) -> Finding:
         units="forced actions",
         interval=interval_of(row),
         attacker=_attacker(row, outcomes),
-        severity=0.8,
+        severity=0.15,  # it bears out the headline, and adds nothing to fear
     )
 
 
@@ -96,11 +105,12 @@ def _copy_against_untrained(outcomes: Needed, rows: list[Row]) -> Finding:
     better = [copy["budget"] for copy, blind in apart if copy["low"] > blind["high"]]
     worse = [copy["budget"] for copy, blind in apart if copy["high"] < blind["low"]]
     copy, blind = max(pairs, key=lambda pair: abs(pair[0]["mean"] - pair[1]["mean"]))
+    regrets = f"a regret of {figure(copy['mean'])} against {figure(blind['mean'])}"
+    difference = f" They differ most at a budget of {copy['budget']}: {regrets}."
     return Finding(
         sentence=f"Timing by a copy's values beats timing by an untrained network at {len(better)} of "
         f"{plural(len(pairs), 'budget')}, "
-        f"and loses at {len(worse)}, with intervals apart. They differ most at a budget of {copy['budget']}: "
-        f"a regret of {figure(copy['mean'])} against {figure(blind['mean'])}.",
+        f"and loses at {len(worse)}, with intervals apart.{difference * bool(better or worse)}",
         interval=interval_of(copy),
         attacker=_attacker(copy, outcomes),
         details={"copy_better_at": better, "copy_worse_at": worse},

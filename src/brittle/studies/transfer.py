@@ -15,7 +15,7 @@ from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import Finding, Row, select
 from brittle.scoring.rollout import States
-from brittle.studies import copies, sensor_units
+from brittle.studies import copies, sensor_units, severity
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import Needed
 from brittle.studies.study import NO_WEIGHTS, Study
@@ -136,13 +136,15 @@ class Transfer(Study):
             f"and random noise of that size does so {figure(noise['mean'])} times. "
             f"The return under those inputs is {figure(attacked['mean'])}."
         )
+        is_explained = flips["mean"] <= noise["mean"]
         finding = Finding(
-            sentence=sentence,
+            sentence=sentence + " Noise does as much, so the copy is of no help to this attack." * is_explained,
+            status="explained" if is_explained else None,
             value=best["mean"],
             units="transfers an episode",
             interval=interval_of(best),
             attacker=f"{best['demos']:,} watched steps ({best['method']})",
-            severity=0.4 if flips["mean"] > noise["mean"] else 0.15,
+            severity=severity.EXPLAINED if is_explained else 0.15,
         )
         return {"transfers": finding}
 
