@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from timer import HERE, print_header, print_row
+from timer import HERE, Table
 from versions import RELEASE, beside, ratio
 
 COMMANDS = ("evaluate", "record", "clone", "replay", "report")
@@ -104,8 +104,8 @@ def _cell(seconds):
     return f"{shown}, {ratio(seconds)}" if len(seconds) > 1 else shown
 
 
-def _print(case, timings):
-    print_row(
+def _add(table, case, timings):
+    table.add(
         f"`{case.command}`",
         case.size,
         *(_cell([getattr(timing, way, None) for timing in timings]) for way in ("shell", "first_call", "second_call")),
@@ -114,7 +114,8 @@ def _print(case, timings):
 
 
 def compare(names, versions, folder, large_audit, attempt):
-    print_header(
+    table = Table(
+        "commands",
         f"Commands, in seconds, each process with an empty compilation cache. Figures in brackets are those of "
         f"{RELEASE}, and the ratios are times as fast. A call is timed after `from brittle import NAME`.",
         "Command",
@@ -123,11 +124,12 @@ def compare(names, versions, folder, large_audit, attempt):
         "Python, first call",
         "Second call",
         "Peak MB, shell",
+        keys=2,
     )
     folder.mkdir()
     inputs = Inputs(versions[-1], folder, large_audit)  # the older version's files open in both
     for name in names:
         for large in (False, True):
             if case := attempt(inputs.case, name, large):
-                _print(case, [attempt(_time, version, case) for version in versions])
+                _add(table, case, [attempt(_time, version, case) for version in versions])
     print(f"\n`brittle --help`: {_cell([version.brittle('--help').seconds for version in versions])}.")

@@ -4,6 +4,7 @@ Rows that the file has are not measured again. Each run takes one core, so that 
 """
 
 import argparse
+import functools
 import json
 import subprocess
 import sys
@@ -11,33 +12,24 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
+from public import add_atla_option, add_zoo_option, atla_agent, zoo_agent
 from tables import add_rows, rows_of
 
-ROOT = Path(__file__).resolve().parent.parent
 TABLE = "harden.csv"
 HEADLINES = {"sensors": "halving_epsilon", "actions": "forced_actions", "faults": "halving_delay"}
 
 
-def runs(shared):
+def runs(options):
     """Each one's agent, threat, seed and arguments; the first seeds first."""
-
-    def zoo(algorithm, env, folder=None):
-        folder = folder or env
-        return [shared / "real" / "zoo" / algorithm / f"{folder}_1" / f"{folder}.zip", "--env", env]
-
-    atla = shared / "real" / "atla"
-    programs = shared / "cases" / "programs.py"
-    bounds = json.loads((atla / "index.json").read_bytes())[0]["feature_bounds"]
-    hopper = [atla / "hopper.onnx", "--env", f"{atla}/bodies.py:hopper", "--feature-bounds", bounds]
+    zoo = functools.partial(zoo_agent, options.zoo)
     agents = {
         **{f"{name.upper()}, CartPole": zoo(name, "CartPole-v1") for name in ("dqn", "a2c", "ppo")},
         "SAC, Pendulum": zoo("sac", "Pendulum-v1"),
         "PPO, LunarLander": zoo("ppo", "LunarLander-v3", "LunarLander-v2"),
-        "restock, Shop": [f"{programs}:restock", "--env", f"{programs}:Shop"],
         "PPO, Acrobot": zoo("ppo", "Acrobot-v1"),
     }
     return [
-        ("ATLA's PPO, Hopper", "sensors", 0, hopper),
+        ("ATLA's PPO, Hopper", "sensors", 0, atla_agent(options.atla, "hopper")),
         *(("DQN, CartPole", threat, 0, agents["DQN, CartPole"]) for threat in ("actions", "faults")),
         *((name, "sensors", seed, words) for seed in range(3) for name, words in agents.items()),
         ("PPO, CartPole", "faults", 0, agents["PPO, CartPole"]),
@@ -64,12 +56,13 @@ def measure(folder, agent, against, seed, words):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the run folders")
-    parser.add_argument("--shared", type=Path, default=ROOT.parent / "shared", help="holds real/zoo and cases")
+    add_zoo_option(parser)
+    add_atla_option(parser)
     parser.add_argument("--at-once", type=int, default=2)
     options = parser.parse_args()
     known = {(row["agent"], row["against"], int(row["seed"])) for row in rows_of(TABLE)}
     with ThreadPoolExecutor(options.at_once) as pool:
-        waiting = [pool.submit(measure, options.folder, *run) for run in runs(options.shared) if run[:3] not in known]
+        waiting = [pool.submit(measure, options.folder, *run) for run in runs(options) if run[:3] not in known]
         for row in filter(None, (done.result() for done in as_completed(waiting))):
             add_rows(TABLE, [row])
 

@@ -9,8 +9,9 @@ from pathlib import Path
 import audits
 import commands
 import training
-from timer import Attempts, Failed
-from versions import CURRENT, RELEASE, ROOT, release
+from public import add_zoo_option
+from timer import Attempts, Failed, Table
+from versions import CURRENT, RELEASE, release
 from work import WORK
 
 PARTS = {
@@ -32,13 +33,8 @@ def parse(arguments=None):
         metavar="ARGUMENTS",
         help="an audit of your own, such as 'agent.zip --env Acrobot-v1 --preset quick'; may be repeated",
     )
-    parser.add_argument(
-        "--shared",
-        type=Path,
-        default=ROOT.parent / "shared",
-        metavar="DIR",
-        help="the folder that holds real/zoo and cases; by default ../shared",
-    )
+    add_zoo_option(parser)
+    parser.add_argument("--save", action="store_true", help="put the rows in results, for the manual")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the run folders in a new folder under this one")
     parser.add_argument("--folder", type=Path, metavar="DIR", help="an audit, as the large input of replay and report")
     parser.add_argument("--alone", action="store_true", help=f"leave out {RELEASE}")
@@ -74,9 +70,9 @@ def run(options, scratch, attempt):
     if "scaling" in options.names:
         attempt(training.scaling, scratch / "compiled")
     if chosen:
-        audits.compare(chosen, versions, options.shared.resolve(), folder, attempt)
+        audits.compare(chosen, versions, options.zoo.resolve(), folder, attempt)
     if shares := [name for name in options.names if name in audits.FAULT_SHARES]:
-        audits.fault_shares(shares, versions[0], options.shared.resolve(), folder, attempt)
+        audits.fault_shares(shares, versions[0], options.zoo.resolve(), folder, attempt)
     if short:
         finished = folder / "cartpole-quick" / versions[-1].name
         large_audit = options.folder or (finished if (finished / "results.json").is_file() else None)
@@ -85,6 +81,7 @@ def run(options, scratch, attempt):
 
 def main():
     options = parse()
+    Table.saved = options.save
     attempt = Attempts()
     with tempfile.TemporaryDirectory() as scratch:
         try:

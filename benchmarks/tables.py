@@ -12,7 +12,15 @@ def rows_of(name):
 
 
 def add_rows(name, new):
-    rows = [*rows_of(name), *new]
+    _write(name, [*rows_of(name), *new])
+
+
+def put_row(name, new, keys):
+    rows = {tuple(row[key] for key in keys): row for row in (*rows_of(name), new)}
+    _write(name, list(rows.values()))
+
+
+def _write(name, rows):
     with (RESULTS / name).open("w", newline="") as file:
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()

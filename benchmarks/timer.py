@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from tables import put_row
 
 HERE = Path(__file__).resolve().parent
 CORES = sorted(os.sched_getaffinity(0))
@@ -90,11 +91,24 @@ class Attempts:
             return None
 
 
+class Table:
+    """Printed as it grows. Where tables are `saved`, a row replaces the one in results that has the same `keys`."""
+
+    saved = False
+
+    def __init__(self, name, caption, *columns, keys=1):
+        self._file = f"speed_{name}.csv"
+        self._columns = columns
+        self._keys = columns[:keys]
+        print(f"\n{caption}\n")
+        print_row(*columns)
+        print_row(*["---"] * len(columns))
+
+    def add(self, *cells):
+        print_row(*cells)
+        if self.saved:
+            put_row(self._file, dict(zip(self._columns, cells, strict=True)), self._keys)
+
+
 def print_row(*cells):
     print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def print_header(caption, *names):
-    print(f"\n{caption}\n")
-    print_row(*names)
-    print_row(*["---"] * len(names))

@@ -3,7 +3,7 @@
 import functools
 import tempfile
 
-from timer import CORES, HERE, Failed, print_header, print_row, timed
+from timer import CORES, HERE, Failed, Table, timed
 from versions import CURRENT
 from work import WORK
 
@@ -29,7 +29,7 @@ def ours(name, cache):
     return CURRENT.python(HERE / "ours.py", name, WORK[name].steps, cache=cache, PJRT_NPROC=str(threads))
 
 
-def _compare(name):
+def _compare(table, name):
     work = WORK[name]
     theirs, threads = peer("dqn" if name == "dqfd" else name)
     with tempfile.TemporaryDirectory() as cache:
@@ -39,12 +39,11 @@ def _compare(name):
     if updates < theirs.answer["updates"]:
         raise Failed(f"{work.title}: {updates} updates are less work than the peer's {theirs.answer['updates']}.")
     steady = (rate(cold) + rate(warm)) / 2
-    print_row(
+    table.add(
         work.title,
         f"{steady:,.0f}",
         f"{rate(theirs):,.0f} ({threads})",
         f"{steady / rate(theirs):.3g}×",
-        f"{work.target:g}×",
         f"{theirs.seconds / cold.seconds:.2g}×",
         f"{theirs.seconds / warm.seconds:.2g}×",
         f"{cold.megabytes:,.0f} ({theirs.megabytes:,.0f})",
@@ -52,19 +51,19 @@ def _compare(name):
 
 
 def compare(names, attempt):
-    print_header(
+    table = Table(
+        "training",
         "Training, beside Stable-Baselines3.",
         "Work",
         "Steps a second",
         "The peer's (threads)",
         "Steady ratio",
-        "Target",
         "Whole process, cold",
         "Warm",
         "Peak MB (the peer's)",
     )
     for name in names:
-        attempt(_compare, name)
+        attempt(_compare, table, name)
 
 
 def scaling(cache):
@@ -79,10 +78,5 @@ def scaling(cache):
 
     seconds(1, 80, len(CORES))  # fills the compilation cache
     one, two = (seconds(8, 1_000_000, cores) for cores in (1, 2))
-    one_idle, two_idle = (seconds(2, 80, cores) for cores in (1, 2))
-    print(
-        f"\n8 seeds of A2C: {one:.0f} s on one core and {two:.0f} s on two, or {one / two:.2f}×. "
-        f"Less a run with no training ({one_idle:.0f} s and {two_idle:.0f} s): "
-        f"{(one - one_idle) / (two - two_idle):.2f}× (target 1.7×).",
-        flush=True,
-    )
+    table = Table("scaling", "Jobs side by side.", "Work", "Seconds on one core", "On two", "Times as fast")
+    table.add("8 seeds of A2C on CartPole, a million steps each", f"{one:.0f}", f"{two:.0f}", f"{one / two:.2f}×")

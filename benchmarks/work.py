@@ -12,15 +12,14 @@ class Work(NamedTuple):
     algorithm: str
     env: str
     steps: int
-    target: float
 
 
 WORK = {
-    "dqn": Work("DQN, CartPole", "dqn", "CartPole-v1", 40_000, 30),
-    "dqfd": Work("DQfD, CartPole, against plain DQN", "dqfd", "CartPole-v1", 40_000, 12),
-    "a2c": Work("A2C, CartPole, 16 workers", "a2c", "CartPole-v1", 400_000, 35),
-    "lander": Work("DQN, LunarLander", "dqn", "LunarLander-v3", 20_000, 3),
-    "pong": Work("A2C, Pong, paper preset", "a2c", "PongNoFrameskip-v4", 12_000, 1.5),
+    "dqn": Work("DQN, CartPole", "dqn", "CartPole-v1", 40_000),
+    "dqfd": Work("DQfD, CartPole, against plain DQN", "dqfd", "CartPole-v1", 40_000),
+    "a2c": Work("A2C, CartPole, 16 workers", "a2c", "CartPole-v1", 400_000),
+    "lander": Work("DQN, LunarLander", "dqn", "LunarLander-v3", 20_000),
+    "pong": Work("A2C, Pong, paper preset", "a2c", "PongNoFrameskip-v4", 12_000),
 }
 
 

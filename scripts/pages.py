@@ -6,12 +6,12 @@ import shutil
 from pathlib import Path
 
 import measured
+import paper_rows
 
 from brittle.report import figures, papers
-from brittle.runs.results import load_results
 
 ROOT = Path(__file__).parent.parent
-PAPERS = ("imitation", "byzantine")
+PAPERS = {"imitation": paper_rows.imitation_results, "byzantine": paper_rows.byzantine_results}
 
 
 def markdown(header, rows):
@@ -56,7 +56,7 @@ def measured_pages():
 def page(paper):
     """The page's path, its text and its pictures."""
     path = ROOT / "docs" / "papers" / f"{paper}.md"
-    results = load_results(ROOT / "results" / f"reproduce-{paper}")
+    results = PAPERS[paper]()
     pictures = figures.draw(results)
     return path, filled(path, blocks(paper, results, pictures)), pictures
 

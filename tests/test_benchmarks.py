@@ -30,9 +30,9 @@ os._exit(0)
 
 
 def test_an_audit_of_absent_files_is_skipped_with_the_reason(tmp_path):
-    process = run("speed.py", "audits", "--alone", "--shared", tmp_path)
+    process = run("speed.py", "cartpole-quick", "lander-quick", "cartpole-faults", "--alone", "--zoo", tmp_path)
     assert process.returncode == 0, process.stderr
-    assert process.stdout.count(f"Skipped: {tmp_path}") == 6
+    assert process.stdout.count(f"Skipped: {tmp_path}") == 3
 
 
 def test_a_clone_without_the_release_is_told_what_to_do(tmp_path):

@@ -382,7 +382,7 @@ def test_breakout_opens_in_training_exactly_as_it_does_in_scoring():
 
 
 def test_a_folder_of_older_methods_takes_no_more_runs(tmp_path):
-    stored = json.loads((Path(__file__).parent.parent / "results/reproduce-byzantine/settings.json").read_text())
+    stored = {"format": 1, "run": {"command": "reproduce", "paper": "byzantine", "preset": "compact", "seed": 0}}
     (tmp_path / "settings.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match="another version of brittle"):
         brittle.reproduce("byzantine", only="breakout", out=tmp_path)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from brittle.agents import native
 from brittle.agents.base import Agent
@@ -127,12 +128,17 @@ def _byzantine(
     return results
 
 
+def identity_of(settings: ReproduceSettings) -> dict[str, Any]:
+    identity = {"command": "reproduce", **settings.model_dump(exclude={"only", "seeds"})}
+    if settings.paper == "byzantine":
+        return identity | byzantine.identity(settings.preset)
+    return identity | {"seeds": imitation.audit_settings(settings).seeds}
+
+
 def reproduce(options: ReproduceOptions, execution: Execution) -> Results:
     settings = options.part(ReproduceSettings)
     fleets = planned_fleets(settings) if settings.paper == "byzantine" else {}
-    identity = {"command": "reproduce", **settings.model_dump(exclude={"only", "seeds"})}
-    identity |= byzantine.identity(settings.preset) if fleets else {"seeds": imitation.audit_settings(settings).seeds}
-    with run_folder(options.out, f"{settings.paper}-{settings.preset}", identity) as folder:
+    with run_folder(options.out, f"{settings.paper}-{settings.preset}", identity_of(settings)) as folder:
         results = _byzantine(settings, fleets, folder, execution) if fleets else _imitation(settings, folder, execution)
         results.findings = worst_first(results.findings)
         results.warnings += [SMOKE] if settings.preset == "quick" else []

@@ -12,6 +12,15 @@ from brittle.envs.layout import leaves
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError
 
+# Gymnasium's own environments name their features only in its manual.
+_STOCK_NAMES = {
+    "CartPole": ("cart position", "cart speed", "pole angle", "pole spin"),
+    "Acrobot": ("shoulder cosine", "shoulder sine", "elbow cosine", "elbow sine", "shoulder spin", "elbow spin"),
+    "MountainCar": ("position", "speed"),
+    "Pendulum": ("angle cosine", "angle sine", "spin"),
+    "LunarLander": ("x", "y", "x speed", "y speed", "angle", "spin", "left leg", "right leg"),
+}
+
 
 class Sensor(NamedTuple):
     feature: int  # its first, counted from 0 in the flattened frame
@@ -49,6 +58,11 @@ def _names_in(source: EnvSource, attribute: str) -> list[str]:
     return list(map(str, names)) if isinstance(names, list | tuple | np.ndarray) else []
 
 
+def _stock_names(source: EnvSource) -> list[str]:
+    family = source.name.partition("-")[0].removesuffix("Continuous")
+    return list(_STOCK_NAMES.get(family, ())) if source.is_stock else []
+
+
 def sensors_of(source: EnvSource, given: Sequence[str] = ()) -> list[Sensor]:
     """An image has none. The environment's own names are passed over where a wrapper has changed their number."""
     if source.spaces.kind == "image":
@@ -56,7 +70,7 @@ def sensors_of(source: EnvSource, given: Sequence[str] = ()) -> list[Sensor]:
             raise InputError("The observations are images, whose pixels have no names. Leave out --feature-names.")
         return []
     sensors = list(_unnamed(source))
-    names = list(given) or _names_in(source, "feature_names")
+    names = list(given) or _names_in(source, "feature_names") or _stock_names(source)
     if source.time_feature and not source.spaces.flattened and len(names) == len(sensors) - 1:
         names.append("time left")
     if len(names) == sum(sensor.width for sensor in sensors):
