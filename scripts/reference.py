@@ -1,12 +1,14 @@
-"""Writes what follows from the settings classes: docs/options.md, and the stub that gives editors the signatures."""
+"""Writes what follows from the code: docs/options.md, docs/api.md, and the stub that gives editors the signatures."""
 
 import inspect
 import itertools
-import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+
+import api_page
+from api_page import type_text
 
 from brittle import api
 from brittle.cli.flags import is_required, placeholder
@@ -80,14 +82,6 @@ def section(command):
     return "\n".join(lines) + "\n"
 
 
-def type_text(annotation):
-    """As source, spelled the same by every version of Python."""
-    if isinstance(annotation, str):
-        return annotation
-    text = re.sub(r"\b(typing|collections\.abc|pathlib(\._local)?)\.", "", inspect.formatannotation(annotation))
-    return re.sub(r"^Optional\[(.*)\]$", r"\1 | None", text)
-
-
 def declaration(function):
     signature = inspect.signature(function)
     parameters = []
@@ -112,7 +106,7 @@ def page():
     return "\n".join([INTRODUCTION, *map(section, COMMANDS)])
 
 
-GENERATED = {ROOT / "docs" / "options.md": page, STUB: stub}
+GENERATED = {ROOT / "docs" / "options.md": page, ROOT / "docs" / "api.md": api_page.page, STUB: stub}
 
 
 def write():

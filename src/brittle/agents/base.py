@@ -18,6 +18,8 @@ from brittle.networks import Network
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Agent(ABC):
+    """What `load_agent`, `train` and `crop` give, and every command takes."""
+
     obs_shape: tuple[int, ...]
     actions: Actions
     takes_mask: bool = False

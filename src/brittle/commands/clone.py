@@ -22,6 +22,8 @@ from brittle.settings.basic import CloneOptions
 
 @dataclass(frozen=True)
 class Copy:
+    """What `clone` made, and what it read."""
+
     agent: NetworkAgent
     steps: int
     episodes: int

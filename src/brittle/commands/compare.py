@@ -21,6 +21,8 @@ _EXPECTED_TO_DIFFER = ("agent", "agent_sha256", "agent_fingerprint", "env_finger
 
 
 class Change(TypedDict):
+    """A row that both runs have, as a dict."""
+
     keys: dict[str, Any]
     metric: str
     before: float
@@ -33,12 +35,14 @@ class Change(TypedDict):
 
 @dataclass(frozen=True)
 class Comparison:
+    """What changed from one run to another."""
+
     verdict: str
     regressed: bool
     passed: bool  # false only where `fail_on_regression` asks
-    line: float | None
+    line: float | None  # the return at which either agent counts as failed
     headlines: dict[str, Standing]
-    paired: bool
+    paired: bool  # the runs scored the same episodes
     notes: list[str]
     findings: dict[str, tuple[str, str]]  # as each run gave them, against its own line and in its own units
     rows: list[Change]

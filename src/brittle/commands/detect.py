@@ -24,6 +24,8 @@ from brittle.studies import detection_findings
 
 
 class Detection(Results):
+    """The `Results` of `detect`."""
+
     @property
     def flagged(self) -> list[int | str]:
         """The log's own names for the workers that were ever flagged."""

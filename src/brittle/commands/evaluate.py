@@ -12,8 +12,10 @@ from brittle.settings.basic import EvaluateOptions
 
 @dataclass(frozen=True)
 class Evaluation:
+    """An agent's return when left alone."""
+
     mean: float
-    low: float | None
+    low: float | None  # with `high`, the 95% interval
     high: float | None
     returns: list[float]
     capped: int  # episodes that met the step cap

@@ -25,6 +25,8 @@ _WITH_EVIDENCE = ("faults", "timing", "perturb")
 
 @dataclass(frozen=True)
 class Replayed:
+    """The evidence holds if there are no problems."""
+
     episodes: int
     problems: list[str]
 

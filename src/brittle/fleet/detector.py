@@ -122,6 +122,7 @@ class Detector:
 
     @property
     def flagged(self) -> np.ndarray:
+        """For each worker: whether it is flagged now."""
         return self.suspicion >= 1
 
     @host.numerics()

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 Row = dict[str, Any]
-Status = Literal["breaks", "holds", "explained", "unmeasured"]  # `explained`: its control does as much
+Status = Literal["breaks", "holds", "explained", "unmeasured"]
 _SHARES = {"agreement", "recall", "false_alarms", "wrong_share", "missed_share"}
 _COUNTS = {"perturbations", "transfers", "flips"}
 
@@ -41,56 +41,65 @@ class Curve(BaseModel):
 
 
 class Finding(BaseModel):
+    """One thing that a run found."""
+
     sentence: str
     brief: str = ""  # for the scorecard: in plain words, and in the user's own units
-    status: Status | None = None
-    value: float | None = None
+    status: Status | None = None  # breaks, holds, unmeasured, or explained by its control
+    value: float | None = None  # in `units`; none where it could not be measured
     above: bool = False  # no attack succeeded: `value` is the largest that was tried
     survived: float | None = None  # the largest size tried below `value`, at which no attack succeeded
     line: float | None = None  # the return that counted as failure
     units: str = ""
-    interval: str = ""
-    attacker: str = ""
+    interval: str = ""  # of the deciding row, in words
+    attacker: str = ""  # what the attacker had
     advice: str = ""
     command: str = ""  # the `harden` command that answers it
     row: Row = Field(default_factory=dict)  # the measurement that decided it
     severity: float = 0  # orders the findings, and means nothing more
-    details: dict[str, Any] = Field(default_factory=dict)
+    details: dict[str, Any] = Field(default_factory=dict)  # as its study's page describes
 
 
 class Verdict(BaseModel):
+    """On one rule of the gate."""
+
     rule: str
     passed: bool
     reason: str
 
 
 class Results(BaseModel):
+    """A run's results.json, and the folder that it lies in."""
+
     format: int = FORMAT
     command: str
     settings: dict[str, Any]
     versions: dict[str, str]
     agent_sha256: str | None = None
-    agent_source: dict[str, Any] = Field(default_factory=dict)
-    findings: dict[str, Finding] = Field(default_factory=dict)
+    agent_source: dict[str, Any] = Field(default_factory=dict)  # how to load the agent again
+    findings: dict[str, Finding] = Field(default_factory=dict)  # by name, the worst first
     warnings: list[str] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)  # on how the inputs were read
     reused: list[str] = Field(default_factory=list)  # jobs that an earlier command finished or began
     gate: list[Verdict] = Field(default_factory=list)
-    skipped: dict[str, str] = Field(default_factory=dict)
-    failures: dict[str, str] = Field(default_factory=dict)
+    skipped: dict[str, str] = Field(default_factory=dict)  # what did not run, and why
+    failures: dict[str, str] = Field(default_factory=dict)  # the jobs that crashed, and why
     measurements: list[Row] = Field(default_factory=list)
     curves: list[Curve] = Field(default_factory=list)
-    films: list[dict[str, Any]] = Field(default_factory=list)
+    films: list[dict[str, Any]] = Field(default_factory=list)  # the worst finding's episode
     folder: Path | None = Field(default=None, exclude=True)
 
     @property
     def passed(self) -> bool:
+        """Whether every job finished and every rule holds."""
         return not self.failures and all(verdict.passed for verdict in self.gate)
 
     def rows(self, **keys: Any) -> list[Row]:
+        """The measurements with these keys. A key given as None must be absent."""
         return select(self.measurements, **keys)
 
     def to_frame(self) -> "pd.DataFrame":
+        """The measurements, for pandas."""
         import pandas as pd
 
         frame = pd.DataFrame(self.measurements)
@@ -99,6 +108,7 @@ class Results(BaseModel):
 
 
 def load_results(folder: str | Path) -> Results:
+    """Read a finished run, made by this release or any earlier one."""
     path = Path(folder) / "results.json"
     if not path.is_file():
         raise InputError(f"{folder} has no results.json. Name a run folder whose command has finished.")

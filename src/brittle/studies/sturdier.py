@@ -21,11 +21,13 @@ _Keys = dict[str, Any]
 
 
 class Standing(TypedDict):
+    """Two agents on one headline, as a dict."""
+
     sturdier: Literal["before", "after", "unclear", "unmeasured"]
     before: str
     after: str
     sizes: list[float | None]  # the two as numbers
-    note: str
+    note: str  # on the units
     raw_unit: tuple[str, float] | None  # a sensor's name, and its raw error at a size of 1
     returns: list[list[tuple[float, float]]]  # for each of the two, the lowest mean at each size
 
