@@ -25,7 +25,7 @@ from brittle.agents.statistics_files import (
     statistics_beside,
     statistics_in,
 )
-from brittle.agents.vecnormalize import rows_of
+from brittle.agents.vecnormalize import flat_rows
 from brittle.agents.zoo import ZooRun, agents_in
 from brittle.envs.layout import layout_of
 from brittle.errors import InputError, as_input_error
@@ -51,7 +51,7 @@ class Trace:
         """An off-policy agent's `_last_original_obs` and `_last_obs`."""
         if not self.off_policy or self.seen is None or self.original is None:
             return None
-        return rows_of(self.original, self.space), rows_of(self.seen, self.space)
+        return flat_rows(self.original, self.space), flat_rows(self.seen, self.space)
 
     @property
     def normalised(self) -> bool | None:
@@ -105,7 +105,7 @@ def _judge(path: Path, trace: Trace) -> _Candidate:
     same_moment = abs(steps - trace.steps) < trace.n_envs + 0.5
 
     def distance_from(raw: np.ndarray) -> float:
-        return _distance(statistics.apply(raw) if statistics else raw, rows_of(trace.seen, trace.space))
+        return _distance(statistics.apply(raw) if statistics else raw, flat_rows(trace.seen, trace.space))
 
     if pair := trace.pair:
         distance = distance_from(pair[0]) if pair[0].shape == pair[1].shape else math.inf
@@ -115,7 +115,7 @@ def _judge(path: Path, trace: Trace) -> _Candidate:
             return _Candidate(path, "own", statistics, distance)
         return _Candidate(path, "unused" if looks_raw else "other" if same_moment else "unknown", statistics)
     if trace.seen is not None and len(state.get("old_obs", ())):
-        distance = distance_from(rows_of(state["old_obs"], trace.space))
+        distance = distance_from(flat_rows(state["old_obs"], trace.space))
         if distance <= _ROUNDING:
             return _Candidate(path, "own", statistics, distance)
         if same_moment and trace.between_rollouts:  # frozen statistics may have played on without counting

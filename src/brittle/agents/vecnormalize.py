@@ -27,7 +27,7 @@ def space_of(saved: Any) -> gym.Space[Any]:
     return gym.spaces.Box(np.asarray(state["low"], float), np.asarray(state["high"], float), shape, np.float64)
 
 
-def rows_of(batch: Any, space: gym.Space[Any]) -> np.ndarray:
+def flat_rows(batch: Any, space: gym.Space[Any]) -> np.ndarray:
     """A vector environment's observations, with a Dict flattened in the order of `space`."""
     if not isinstance(space, gym.spaces.Dict):
         return np.asarray(batch, float)

@@ -14,7 +14,7 @@ from brittle.disturbances.forcing import AdversaryInputs, worst_action
 from brittle.disturbances.sensors import Steered
 from brittle.disturbances.spoofer import goal_for
 from brittle.envs.actions import Actions
-from brittle.envs.batch import Step, Wrapper
+from brittle.envs.batch import Step, Wrapper, wrapper_key
 
 
 class Position(NamedTuple):
@@ -62,7 +62,7 @@ class Game(Wrapper):
     def _noise(self, key: Array, leading: tuple[int, ...]) -> Array:
         """Only where it is needed, since the generator is slow to compile."""
         shape = (*leading, self.count, *self.actions.shape)
-        return jax.random.uniform(jax.random.fold_in(key, 2**30), shape) if self.agent.uses_noise else jnp.zeros(shape)
+        return jax.random.uniform(wrapper_key(key), shape) if self.agent.uses_noise else jnp.zeros(shape)
 
     def _foreseen(self, memory: Memory, obs: Array, inner: Any, noise: Array) -> tuple[Memory, Array]:
         """An adversary that forces actions chooses after the agent has."""

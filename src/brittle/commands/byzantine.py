@@ -12,7 +12,7 @@ from brittle.envs.source import EnvLike
 from brittle.envs.survey import survey
 from brittle.errors import InputError
 from brittle.fleet.aggregators import AGGREGATORS
-from brittle.fleet.faults import FAULTS, Details, opposites_of
+from brittle.fleet.faults import FAULTS, FaultParameters, opposites_of
 from brittle.learn.task import Task
 from brittle.learn.training import DEFAULT_STEPS
 from brittle.provenance import files_read
@@ -20,14 +20,14 @@ from brittle.runs.folder import run_folder
 from brittle.runs.identity import UserCode
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
-from brittle.settings.byzantine import A2C_ROLLOUT, ByzantineOptions, ByzantineSettings, RemoteWorkers
+from brittle.settings.byzantine import A2C_ROLLOUT, ByzantineOptions, ByzantineSettings, WorkerPlacement
 from brittle.studies import byzantine as study
 from brittle.studies.byzantine_findings import findings
 
 _ATARI_STEPS = {"compact": 3_000_000, "paper": 10_000_000}
 
 
-def _details(task: Task, settings: ByzantineSettings) -> Details:
+def _details(task: Task, settings: ByzantineSettings) -> FaultParameters:
     spaces = task.source.spaces
     observations = task.survey.observations
     opposites = np.arange(spaces.n_actions)
@@ -45,7 +45,7 @@ def _details(task: Task, settings: ByzantineSettings) -> Details:
         )
     noise = np.asarray(settings.noise * observations.std(0, dtype=np.float32) * ~spaces.categorical, np.float32)
     factors = map(np.float32, (settings.gradient_factor, settings.reward_factor))
-    return Details(opposites.astype(np.int32), np.int32(stuck), noise, *factors)
+    return FaultParameters(opposites.astype(np.int32), np.int32(stuck), noise, *factors)
 
 
 def _check_faults_happen(fleet: study.Fleet) -> None:
@@ -118,7 +118,7 @@ def byzantine(options: ByzantineOptions, execution: Execution) -> Results:
         fleet = _fleet(options)
     source = fleet.task.source
     identity = {"command": "byzantine", **source.describe()}
-    identity |= fleet.settings.model_dump(exclude=set(RemoteWorkers.model_fields))
+    identity |= fleet.settings.model_dump(exclude=set(WorkerPlacement.model_fields))
     identity |= {"remote_workers": True} if options.remote_workers else {}  # their checkpoints differ
     identity |= {"steps": fleet.steps, "episodes": fleet.episodes, "env_fingerprint": fleet.task.survey.fingerprint}
     code = None if source.is_stock else UserCode(user_files(source, read))

@@ -15,7 +15,7 @@ from brittle.demos.load import read_log
 from brittle.errors import as_input_error
 from brittle.fleet.deviation import deviation, stand_in, surprise
 from brittle.fleet.reading import Reading, read_fleet
-from brittle.fleet.replaying import Replay, replay
+from brittle.fleet.scanning import Scan, scan
 from brittle.report.words import some_of
 from brittle.runs.folder import run_folder
 from brittle.runs.results import Results, Verdict
@@ -36,12 +36,12 @@ def _with_steps(reading: Reading, **columns: np.ndarray | None) -> Reading:
     return reading._replace(fleet=replace(reading.fleet, steps=reading.fleet.steps._replace(**columns)))
 
 
-def _replay(reading: Reading, options: DetectOptions) -> Replay:
-    return replay(reading.fleet, options.false_alarm_rate, options.seed, list(reading.log.feature_names))
+def _scan(reading: Reading, options: DetectOptions) -> Scan:
+    return scan(reading.fleet, options.false_alarm_rate, options.seed, list(reading.log.feature_names))
 
 
-def _tested(reading: Reading, options: DetectOptions) -> tuple[Reading, Replay]:
-    found = _replay(reading, options)
+def _tested(reading: Reading, options: DetectOptions) -> tuple[Reading, Scan]:
+    found = _scan(reading, options)
     steps = reading.fleet.steps
     straying = sum(flag.diagnosis.fault == "unlikely-actions" for flag in found.flags)
     if steps.log_probabilities is None or 2 * straying <= len(reading.names):
@@ -56,7 +56,7 @@ def _tested(reading: Reading, options: DetectOptions) -> tuple[Reading, Replay]:
     reading = _with_steps(
         reading, log_probabilities=None, deviation=surprise(chance) if steps.deviation is None else steps.deviation
     )
-    return reading, _replay(reading, options)
+    return reading, _scan(reading, options)
 
 
 def _notes(reading: Reading) -> list[str]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from PIL import Image
 
 from brittle.envs.source import EnvSource
 from brittle.envs.survey import survey
-from brittle.errors import InputError, import_extra
+from brittle.errors import InputError
 
 _DARKEST_PICTURE = 64
 _MOST_CODES = 32
@@ -29,10 +30,9 @@ def _leaves(tree: Any) -> Iterator[Any]:
 
 
 def _through_jpeg(frame: np.ndarray) -> np.ndarray:
-    image = import_extra("PIL.Image", "minari")
     buffer = io.BytesIO()
-    image.fromarray(frame).save(buffer, format="JPEG")
-    return np.asarray(image.open(buffer))
+    Image.fromarray(frame).save(buffer, format="JPEG")
+    return np.asarray(Image.open(buffer))
 
 
 def _are_codes(frames: np.ndarray) -> bool:

@@ -81,6 +81,11 @@ class BaseEnv(Env):
         return self.start(self.draw(key, (1, 1))[0, 0])
 
 
+def wrapper_key(key: Array) -> Array:
+    """For a wrapper's own draws, so that the environment inside draws as it would unwrapped."""
+    return jax.random.fold_in(key, 2**30)
+
+
 class Wrapper(Env):
     inner: Env
 

@@ -11,6 +11,7 @@ from brittle.demos.links import changes
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError
 from brittle.fleet.reading import Reading
+from brittle.fleet.watched import finite_or_zero
 from brittle.fleet.world_model import LEAST_ERROR, size_of
 
 _VALUES_AT_ONCE = 2**20
@@ -37,10 +38,6 @@ class _Rerun(gym.Env[Any, Any]):
         return self._shown(), 0.0, False, False, {}
 
 
-def _numbers(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(values, posinf=0, neginf=0)
-
-
 def stand_in(reading: Reading) -> EnvSource:
     """An environment with the log's spaces, for the files and functions that do not state their own."""
     log = reading.log
@@ -48,8 +45,8 @@ def stand_in(reading: Reading) -> EnvSource:
         raise InputError(
             "The log's actions are words, which an agent does not know. Log their numbers, or omit --agent."
         )
-    seen = _numbers(log.observations[:: 1 + log.observations.size // _VALUES_AT_ONCE])
-    taken = _numbers(log.actions).reshape(len(log.actions), -1)
+    seen = finite_or_zero(log.observations[:: 1 + log.observations.size // _VALUES_AT_ONCE])
+    taken = finite_or_zero(log.actions).reshape(len(log.actions), -1)
     if seen.dtype == np.uint8 and seen.ndim > 2:
         observations = gym.spaces.Box(0, 255, seen.shape[1:], np.uint8)
     elif seen[0].size == 1 and seen.dtype.kind in "iu" and seen.min() >= 0:
@@ -88,7 +85,7 @@ def _choices(agent: Agent, reading: Reading) -> np.ndarray:
         memory = None
         for step in range((stops - starts)[episodes].max()):
             rows = np.minimum(starts[episodes] + step, stops[episodes] - 1)
-            obs = _numbers(log.observations[rows]).reshape(width, *shape)
+            obs = finite_or_zero(log.observations[rows]).reshape(width, *shape)
             mask = log.masks[rows].astype(bool) if agent.takes_mask and log.masks is not None else None
             memory = policy.init(obs) if memory is None else memory
             if isinstance(agent, NetworkAgent) and agent.outputs == "logits":
@@ -109,7 +106,7 @@ def surprise(chance: np.ndarray) -> np.ndarray:
 
 def deviation(agent: Agent, reading: Reading) -> np.ndarray:
     """Columns of scores, on the world model's scale."""
-    taken = _numbers(reading.log.actions).reshape(len(reading.log.actions), -1)
+    taken = finite_or_zero(reading.log.actions).reshape(len(reading.log.actions), -1)
     size = agent.actions.size
     known = np.asarray(agent.actions.to_env(np.arange(size))) if not agent.actions.shape else None
     if taken.shape[1] != size if known is None else taken.shape[1] > 1 or np.isin(taken, known).mean() < 0.5:

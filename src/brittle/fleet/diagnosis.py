@@ -1,5 +1,6 @@
 """Why a worker was flagged. One fault trips several tests, so each is undone in turn, and the best fit is named."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ def _more(test: str, fault: str, detail: str, feature: int | None = None) -> Dia
     return Diagnosis(fault, f"{PLAIN[test].reason}: {detail}", feature)
 
 
-class _Case:
+class _Suspect:
     """One worker's steps, in order."""
 
     def __init__(
@@ -128,7 +129,7 @@ class _Case:
     def _name(self, feature: int) -> str:
         return self._names[feature] if self._names else f"feature {feature}"
 
-    @property
+    @functools.cached_property
     def starts_elsewhere(self) -> bool:
         """Clearly, and nearly always on the same side, which neither noise nor an action can bring about."""
         start = self._found.start
@@ -284,16 +285,16 @@ def diagnose(
     failed = [test for test, peak in zip(TESTS, peaks, strict=True) if peak >= _FAILED]
     if failed[0] in TESTS[:DECISIVE] or steps is None or not isinstance(model, VectorModel) or not steps.present.any():
         return PLAIN[failed[0]]
-    case = _Case(model, state, steps, failed, names)
-    causes = [*case.other_actions(), *case.sensors()]
-    if case.starts_elsewhere:
+    suspect = _Suspect(model, state, steps, failed, names)
+    causes = [*suspect.other_actions(), *suspect.sensors()]
+    if suspect.starts_elsewhere:
         causes = [*(cause for cause in causes if cause[1].feature is not None), (_MARGIN, PLAIN["starts"])]
-    elif case.moves_oddly:  # no wrong reward can disturb the dynamics
-        causes += [*case.stale(), *case.noise()]
+    elif suspect.moves_oddly:  # no wrong reward can disturb the dynamics
+        causes += [*suspect.stale(), *suspect.noise()]
     elif "starts" in failed:
         causes += [(_MARGIN, PLAIN["starts"])]
     else:
-        causes = [*case.rewards(), *((gain - 2 * _MARGIN, cause) for gain, cause in causes)]
+        causes = [*suspect.rewards(), *((gain - 2 * _MARGIN, cause) for gain, cause in causes)]
     return max(causes, key=lambda explanation: explanation[0])[1]
 
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import ndtri
 
+from brittle.envs.atari import action_meanings
 from brittle.errors import InputError
 
 
-class Details(NamedTuple):
+class FaultParameters(NamedTuple):
     """The numbers that faults use. Compiled code traces them, so one compilation serves a sweep."""
 
     opposites: Any  # for each action's index, the index of its opposite
@@ -27,31 +28,31 @@ class Fault:
 
     target: ClassVar[Literal["action", "reward", "observation", "gradient"]]
 
-    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: FaultParameters) -> Any:
         return action
 
-    def reward(self, reward: Any, details: Details) -> Any:
+    def reward(self, reward: Any, details: FaultParameters) -> Any:
         return reward
 
-    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: Details) -> Any:
+    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: FaultParameters) -> Any:
         """`earlier` is the true one of the step before, or at an episode's start the same."""
         return obs
 
-    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: FaultParameters) -> Any:
         return gradient
 
 
 class Opposite(Fault):
     target = "action"
 
-    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: FaultParameters) -> Any:
         return xp.asarray(details.opposites)[action]
 
 
 class RandomAction(Fault):
     target = "action"
 
-    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: FaultParameters) -> Any:
         count = len(details.opposites)
         return xp.minimum(uniform * count, count - 1).astype(action.dtype)
 
@@ -59,35 +60,35 @@ class RandomAction(Fault):
 class Stuck(Fault):
     target = "action"
 
-    def action(self, xp: Any, action: Any, uniform: Any, details: Details) -> Any:
+    def action(self, xp: Any, action: Any, uniform: Any, details: FaultParameters) -> Any:
         return xp.full_like(action, details.stuck_action)
 
 
 class FlippedReward(Fault):
     target = "reward"
 
-    def reward(self, reward: Any, details: Details) -> Any:
+    def reward(self, reward: Any, details: FaultParameters) -> Any:
         return -reward
 
 
 class ScaledReward(Fault):
     target = "reward"
 
-    def reward(self, reward: Any, details: Details) -> Any:
+    def reward(self, reward: Any, details: FaultParameters) -> Any:
         return reward * details.reward_factor
 
 
 class StaleObservations(Fault):
     target = "observation"
 
-    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: Details) -> Any:
+    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: FaultParameters) -> Any:
         return earlier
 
 
 class NoisyObservations(Fault):
     target = "observation"
 
-    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: Details) -> Any:
+    def observation(self, xp: Any, obs: Any, earlier: Any, normal: Any, details: FaultParameters) -> Any:
         noisy = obs + normal * details.noise[None]
         return (xp.clip(xp.round(noisy), 0, 255) if obs.dtype == np.uint8 else noisy).astype(obs.dtype)
 
@@ -95,14 +96,14 @@ class NoisyObservations(Fault):
 class SignFlip(Fault):
     target = "gradient"
 
-    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: FaultParameters) -> Any:
         return -gradient
 
 
 class Scaling(Fault):
     target = "gradient"
 
-    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: FaultParameters) -> Any:
         return gradient * details.gradient_factor
 
 
@@ -111,7 +112,7 @@ class LittleIsEnough(Fault):
 
     target = "gradient"
 
-    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: FaultParameters) -> Any:
         honest = ~faulty[:, None]
         supporters = len(faulty) // 2 + 1 - faulty.sum()
         deviations = ndtri(jnp.clip(1 - supporters / honest.sum(), 0.01, 0.99))
@@ -125,14 +126,14 @@ class InnerProductManipulation(Fault):
 
     target = "gradient"
 
-    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: FaultParameters) -> Any:
         return jnp.broadcast_to(-details.gradient_factor * gradient.mean(0, where=~faulty[:, None]), gradient.shape)
 
 
 class NotANumber(Fault):
     target = "gradient"
 
-    def gradient(self, gradient: Any, faulty: Any, details: Details) -> Any:
+    def gradient(self, gradient: Any, faulty: Any, details: FaultParameters) -> Any:
         return gradient * np.nan
 
 
@@ -170,7 +171,7 @@ def opposites_of(env: Any, given: Mapping[int, int] | None) -> np.ndarray:
             raise InputError(f"--opposites must name actions from {start} to {start + count - 1}, not {dict(given)}.")
         return np.array([pairs.get(action, action) - start for action in range(start, start + count)])
     if env.has_wrapper_attr("get_action_meanings"):
-        return np.array(opposite_meanings(env.get_wrapper_attr("get_action_meanings")()))
+        return np.array(opposite_meanings(action_meanings(env)))
     if env.spec is not None and _MIRRORED.get(env.spec.id) == count:
         return np.arange(count)[::-1].copy()
     raise InputError(

@@ -1,5 +1,6 @@
 """From a log as it was saved to each worker's steps in order, with no environment to check them against."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from brittle.demos.order import likely_orders
 from brittle.demos.succession import decimals_of
 from brittle.errors import InputError
 from brittle.fleet.evidence import BLOCK_STEPS
-from brittle.fleet.replaying import FleetLog
-from brittle.fleet.watched import Watched
+from brittle.fleet.scanning import FleetLog
+from brittle.fleet.watched import Watched, finite_or_zero
 
 MOST_WORKERS = 4096
 _MOST_ACTIONS = 64  # more whole numbers than this are amounts
@@ -62,9 +63,7 @@ def _gaps(log: Log) -> np.ndarray:
 
 def _in_order(log: Log) -> Links:
     columns = {name: getattr(log, name) for name in ("observations", "next_observations")}
-    log = replace(
-        log, **{name: np.nan_to_num(one, posinf=0, neginf=0) for name, one in columns.items() if one is not None}
-    )
+    log = replace(log, **{name: finite_or_zero(one) for name, one in columns.items() if one is not None})
     links = likely_orders(log)[0]
     if not links.order.guessed:
         return links
@@ -87,17 +86,19 @@ def _times(log: Log, links: Links) -> np.ndarray:
     return np.arange(len(order.rows)) - np.searchsorted(order.worker, order.worker)
 
 
-def _as_shown(values: np.ndarray, like: np.ndarray) -> np.ndarray:
-    """As the model takes them: frames, or vectors whose changes survive single precision."""
-    if like.ndim == 4 or (like.ndim == 3 and like.dtype == np.uint8):
-        return values if values.ndim == 4 else values[..., None]
-    sample = np.nan_to_num(like[:: 1 + len(like) // _SAMPLE].reshape(-1, like[0].size), posinf=0, neginf=0)
+def _as_the_model_takes(obs: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """For observations like these: frames, or vectors whose changes survive single precision."""
+    if obs.ndim == 4 or (obs.ndim == 3 and obs.dtype == np.uint8):
+        return lambda frames: frames if frames.ndim == 4 else frames[..., None]
+    sample = finite_or_zero(obs[:: 1 + len(obs) // _SAMPLE].reshape(-1, obs[0].size))
     low, middle, high = np.percentile(sample, [25, 50, 75], axis=0)
-    with np.errstate(over="ignore"):
-        centred = values.reshape(len(values), -1) - np.where(np.abs(middle) > 1e3 * (high - low), middle, 0) * (
-            high > low
-        )
-        return centred.astype(np.float32)
+    centre = np.where((np.abs(middle) > 1e3 * (high - low)) & (high > low), middle, 0)
+
+    @np.errstate(over="ignore")
+    def centred(values: np.ndarray) -> np.ndarray:
+        return (values.reshape(len(values), -1) - centre).astype(np.float32)
+
+    return centred
 
 
 def _action_values(log: Log, actions: np.ndarray) -> np.ndarray | None:
@@ -175,7 +176,8 @@ def read_fleet(log: Log) -> Reading:
     ended = log.flagged | (links.boundary & ~changes(worker))
     terminated = ended & (log.terminated if log.terminated is not None else log.flagged)
     terminated &= True if log.truncated is None else ~log.truncated
-    obs = _as_shown(log.observations, log.observations)
+    prepared = _as_the_model_takes(log.observations)
+    obs = prepared(log.observations)
     warnings = []
     if log.next_observations is None:
         paired = links.follows & ~clock_gaps(links) & ~np.roll(gaps, -1)
@@ -189,7 +191,7 @@ def read_fleet(log: Log) -> Reading:
         rows = np.flatnonzero(ended[:-1])
         paired = ~ended | _finite(log.next_observations)
         paired[rows] &= ~leads_to(log, rows, rows + 1)  # it is the next episode's first
-        next_obs = _as_shown(log.next_observations, log.observations)
+        next_obs = prepared(log.next_observations)
         next_obs = np.where(paired.reshape(-1, *[1] * (obs.ndim - 1)), next_obs, obs)
     fields, n_actions = _actions(log)
     with np.errstate(over="ignore"):

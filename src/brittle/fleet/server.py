@@ -11,7 +11,7 @@ from jax import Array
 from brittle import host
 from brittle.fleet import aggregators
 from brittle.fleet.detection import TESTS, DetectorState, History, Tests
-from brittle.fleet.faults import Details, Fault
+from brittle.fleet.faults import Fault, FaultParameters
 from brittle.fleet.watched import Watched
 from brittle.fleet.workers import Schedule
 from brittle.learn.actor_critic import A2C, ActorCriticState, Gradient
@@ -26,7 +26,7 @@ class GradientFault(Module):
     """What faulty workers do to their gradients before they send them."""
 
     fault: Fault = eqx.field(static=True)
-    details: Details
+    details: FaultParameters
     schedule: Schedule
 
     @jax.jit(static_argnames="updates")

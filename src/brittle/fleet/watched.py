@@ -3,8 +3,13 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 from brittle.learn.rollout import Transitions
+
+
+def finite_or_zero(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(values, posinf=0, neginf=0)
 
 
 class Watched(NamedTuple):

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from brittle import host
-from brittle.envs.batch import Step, Wrapper
-from brittle.fleet.faults import Details, Fault, NoisyObservations
+from brittle.envs.batch import Step, Wrapper, wrapper_key
+from brittle.fleet.faults import Fault, FaultParameters, NoisyObservations
 
 
 class Schedule(NamedTuple):
@@ -42,14 +42,14 @@ class FleetState(NamedTuple):
 
 class FaultyWorkers(Wrapper):
     fault: Fault = eqx.field(static=True)
-    details: Details
+    details: FaultParameters
     schedule: Schedule
     records_executed: Array  # else the learner is told the action that the policy intended
     fleet_size: int = eqx.field(static=True)  # these workers may be one group of a larger fleet
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
         # The inner environment keeps the key, so that its episodes are those of a run without faults.
-        schedule_key, uniform_key, noise_key = jax.random.split(jax.random.fold_in(key, 2**30), 3)
+        schedule_key, uniform_key, noise_key = jax.random.split(wrapper_key(key), 3)
         size = (*shape, self.count)
         normal = (
             jax.random.normal(noise_key, size + self.details.noise.shape)

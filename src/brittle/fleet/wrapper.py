@@ -9,7 +9,7 @@ import numpy as np
 
 from brittle.envs.spaces import spaces_of
 from brittle.errors import InputError
-from brittle.fleet.faults import FAULTS, Details, opposites_of
+from brittle.fleet.faults import FAULTS, FaultParameters, opposites_of
 from brittle.settings.byzantine import REWARD_FACTOR
 
 
@@ -51,7 +51,7 @@ class FaultyEnv(gym.Wrapper[Any, Any, Any, Any]):
             raise InputError(f"stuck_action {stuck_action} is not in {env.action_space}.")
         mirror = opposites_of(env, opposites) if fault == "opposite" else np.arange(spaces.n_actions)
         stuck = 0 if stuck_action is None else stuck_action - self._first
-        self._details = Details(mirror, stuck, np.broadcast_to(noise, spaces.shape), 1.0, reward_factor)
+        self._details = FaultParameters(mirror, stuck, np.broadcast_to(noise, spaces.shape), 1.0, reward_factor)
         self._rng = np.random.default_rng(seed)
         self._steps = 0
         self._earlier: Any = None

@@ -18,7 +18,7 @@ from brittle.agents.policy import Memory, Policy
 from brittle.disturbances.base import Attack
 from brittle.disturbances.bounds import ErrorBound
 from brittle.disturbances.faults import DELAYS, disturbance_for
-from brittle.envs.batch import Env, Step, Wrapper
+from brittle.envs.batch import Env, Step, Wrapper, wrapper_key
 from brittle.envs.source import EnvSource
 from brittle.learn.pupil import Pupil
 from brittle.networks import Inputs
@@ -193,7 +193,7 @@ class Drills(Wrapper):
         draws = sum(fault.disturbance.draws for fault in self.faults)
         shapes = [*[()] * 6, (actions.size,), *[self.unit.size.shape[1:]] * 2, (draws,), actions.shape]
         sizes = [int(np.prod(own)) for own in shapes]
-        uniform = jax.random.uniform(jax.random.fold_in(key, 2**30), (*shape, self.count, sum(sizes)))
+        uniform = jax.random.uniform(wrapper_key(key), (*shape, self.count, sum(sizes)))
         parts = jnp.split(uniform, np.cumsum(sizes)[:-1], axis=-1)
         return _Dice(*(part.reshape(*shape, self.count, *own) for part, own in zip(parts, shapes, strict=True)))
 

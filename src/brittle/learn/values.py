@@ -9,7 +9,7 @@ from jax import Array
 
 from brittle import host
 from brittle.agents.policy import Memory, Policy
-from brittle.envs.batch import Step, Wrapper, training_env
+from brittle.envs.batch import Step, Wrapper, training_env, wrapper_key
 from brittle.learn.dqn import DQNConfig
 from brittle.learn.driver import train
 from brittle.learn.history import usual_view
@@ -43,7 +43,7 @@ class _Following(Wrapper):
     total_steps: float
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
-        return self.inner.draw(key, shape), jax.random.uniform(jax.random.fold_in(key, 2**30), (*shape, 2, self.count))
+        return self.inner.draw(key, shape), jax.random.uniform(wrapper_key(key), (*shape, 2, self.count))
 
     def mask(self, state: _State) -> Array | None:
         return self.inner.mask(state.inner)

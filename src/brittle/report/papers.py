@@ -97,9 +97,13 @@ def _total(row: Row) -> float:
 def _by_game(results: Results) -> dict[str, list[Row]]:
     rows = sorted(
         results.rows(study="byzantine", metric="return"),
-        key=lambda row: (row["env"], row["recorded"], _total(row), _spread(row)),
+        key=lambda row: (row["env"], row["recorded"], _total(row), _spread(row), _is_defended(row)),
     )
     return grouped(rows, lambda row: _game(row["env"]))
+
+
+def _is_defended(row: Row) -> bool:
+    return row["defence"] != "none"
 
 
 def _shows_each_seed(rows: list[Row]) -> bool:
@@ -109,7 +113,7 @@ def _shows_each_seed(rows: list[Row]) -> bool:
 
 def _compared_spreads(rows: list[Row]) -> list[Row]:
     shared = {(row["recorded"], _total(row)) for row in rows if _spread(row) != "steps"}
-    return [row for row in rows if (row["recorded"], _total(row)) in shared]
+    return [row for row in rows if (row["recorded"], _total(row)) in shared and not _is_defended(row)]
 
 
 def _byzantine_tables(results: Results) -> list[Table]:
@@ -120,6 +124,7 @@ def _byzantine_tables(results: Results) -> list[Table]:
             [
                 row["recorded"] if row["rate"] else "no faults",
                 f"{row['rate']:g}",
+                row["defence"] if _is_defended(row) else "",
                 str(row["runs"]),
                 with_interval(row),
                 listed(row["by_seed"]) if each_seed else "",
@@ -129,7 +134,7 @@ def _byzantine_tables(results: Results) -> list[Table]:
             for row in rows
             if _spread(row) == "steps" and (row["rate"] or row["recorded"] == "executed")
         ]
-        header = ["Recorded", "Rate", "Seeds", "Return", "By seed", "Verdict", "The paper"]
+        header = ["Recorded", "Rate", "Defence", "Seeds", "Return", "By seed", "Verdict", "The paper"]
         found.append(Table(f"{game}: one faulty worker of 16", header, by_rate).without_empty_columns())
         ways = ("steps", "updates", "workers")
         by_total = [
@@ -207,11 +212,10 @@ def _draw_crop_trade_off(sheet: Sheet, results: Results) -> None:
 
 
 def _draw_byzantine(sheet: Sheet, results: Results) -> None:
-    healthy = sorted(
-        (curve for curve in results.curves if curve.metric == "healthy_return"), key=lambda curve: curve.keys["rate"]
-    )
+    healthy = [curve for curve in results.curves if curve.metric == "healthy_return" and not _is_defended(curve.keys)]
+    healthy.sort(key=lambda curve: curve.keys["rate"])
     for game, rows in _by_game(results).items():
-        even = [row for row in rows if _spread(row) == "steps"]
+        even = [row for row in rows if _spread(row) == "steps" and not _is_defended(row)]
         each_seed = _shows_each_seed(rows)
         axes = sheet.axes(
             f"{game} by fault rate",

@@ -1,4 +1,4 @@
-"""The options of the commands that make no run folder."""
+"""The options of the small commands, which run no jobs."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal

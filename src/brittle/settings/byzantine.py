@@ -74,7 +74,7 @@ class _Defences(Settings):
     """What trimmed-mean and krum allow for; by default a quarter."""
 
 
-class RemoteWorkers(Settings):
+class WorkerPlacement(Settings):
     heading = "Remote workers"
 
     remote_workers: bool = False
@@ -85,7 +85,7 @@ class RemoteWorkers(Settings):
     """Seconds after which a silent actor is replaced."""
 
 
-class ByzantineSettings(RemoteWorkers, _Defences, _Faults, ScoringSeeds):
+class ByzantineSettings(WorkerPlacement, _Defences, _Faults, ScoringSeeds):
     preset: Literal["compact", "paper"] = "compact"
     """On Atari, the size of the frames and the network, and the steps."""
     workers: Workers = 16

@@ -18,7 +18,7 @@ from brittle.envs.spaces import Spaces
 from brittle.fleet.aggregators import AGGREGATORS
 from brittle.fleet.detection import Tests
 from brittle.fleet.diagnosis import events
-from brittle.fleet.faults import FAULTS, Details
+from brittle.fleet.faults import FAULTS, FaultParameters
 from brittle.fleet.remote import remote_fleet
 from brittle.fleet.server import GradientFault, Server
 from brittle.fleet.watched import Watched
@@ -82,7 +82,7 @@ def sweep(settings: ByzantineSettings) -> list[Setting]:
 class Fleet:
     task: Task
     settings: ByzantineSettings
-    details: Details
+    details: FaultParameters
     steps: int
     episodes: int
     tried: list[Setting]

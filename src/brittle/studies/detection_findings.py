@@ -6,7 +6,7 @@ import numpy as np
 
 from brittle.fleet.detection import TESTS
 from brittle.fleet.reading import Reading
-from brittle.fleet.replaying import Flag, Replay
+from brittle.fleet.scanning import Flag, Scan
 from brittle.report.words import capitalised, plural, some_of
 from brittle.runs.jobs import Outcome
 from brittle.runs.results import Curve, Finding
@@ -55,7 +55,7 @@ def _of_worker(flag: Flag, reading: Reading, label: str) -> Finding:
     )
 
 
-def findings(reading: Reading, found: Replay, false_alarm_rate: float) -> tuple[dict[str, Finding], list[str]]:
+def findings(reading: Reading, found: Scan, false_alarm_rate: float) -> tuple[dict[str, Finding], list[str]]:
     """With warnings."""
     called = labels(reading)
     flagged = list(dict.fromkeys(reading.names[flag.worker] for flag in found.flags))
@@ -94,7 +94,7 @@ def findings(reading: Reading, found: Replay, false_alarm_rate: float) -> tuple[
     return result, warnings
 
 
-def outcome(reading: Reading, found: Replay) -> Outcome:
+def outcome(reading: Reading, found: Scan) -> Outcome:
     """Each worker's highest suspicion in each test, and the curves of the flagged and the most suspect."""
     result = Outcome()
     called = labels(reading)

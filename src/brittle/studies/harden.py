@@ -29,6 +29,7 @@ _EPISODES_WORTH = 4000  # of training, within these numbers of steps
 _STEPS = (2_000_000, 5_000_000)
 _BEYOND_THE_AIM = 1.5
 _CONTINUOUS_REACH = 3  # exploring shakes an agent out of traps that hold it once deployed, so its levels overshoot
+_OTHER_FAULTS = ("dropout", "sticky", "weak", "noise")
 _LONGEST_DELAY = 32
 _LARGEST_SHARE = 0.9
 _MOST_OVERRULED = 0.4
@@ -71,7 +72,7 @@ class Hardening:
     def _other_faults(self) -> dict[str, float | None]:
         """The sizes that broke the original."""
         others = self.findings["other_faults"].details
-        sizes = {fault: others.get(fault, {}).get("fails_at") for fault in ("dropout", "sticky", "weak", "noise")}
+        sizes = {fault: others.get(fault, {}).get("fails_at") for fault in _OTHER_FAULTS}
         return sizes | {"bias": self.findings.get("weakest_sensor", Finding(sentence="")).details.get("fails_at")}
 
     def _fault_ranges(self, reach: float) -> dict[str, Range]:
@@ -178,11 +179,8 @@ def strength(audited: Results, before: Results, against: Sequence[str]) -> float
 
     def sizes(results: Results) -> dict[str, list[float]]:
         found = results.findings
-        others = (
-            (one for one in found["other_faults"].details.values() if isinstance(one, dict))
-            if "faults" in against
-            else ()
-        )
+        tried = found["other_faults"].details if "faults" in against else {}
+        others = [tried[fault] for fault in _OTHER_FAULTS if fault in tried]
         return {
             "sensors": [found["halving_epsilon"].value or 0] if "sensors" in against else [],
             "actions": [found["forced_actions"].value or 0] if "actions" in against else [],

@@ -239,7 +239,10 @@ class Timing(Study):
     def warnings(self, outcomes: Needed, rows: list[Row]) -> list[str]:
         if (slowdown := outcomes[CLOSING_JOB].read(SearchSummary).slowdown) == 1:
             return []
-        return [f"Steps are slow here, so the search for forced actions was sized at 1/{slowdown} of the usual."]
+        return [
+            f"Steps are slow here, so the search for forced actions was 1/{slowdown} of its usual size. "
+            "The agent may fail with fewer than were found."
+        ]
 
 
 STUDY = Timing

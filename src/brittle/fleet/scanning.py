@@ -13,7 +13,7 @@ from jax import Array
 from brittle.fleet.detection import DetectorState, History, Tests, in_rows
 from brittle.fleet.diagnosis import Diagnosis, diagnose
 from brittle.fleet.evidence import BLOCK_STEPS
-from brittle.fleet.watched import Watched
+from brittle.fleet.watched import Watched, finite_or_zero
 from brittle.fleet.world_model import LEARNING_RATE, ModelState, VectorModel, WorldModel, new_world_model
 
 _ROUND_VALUES = 2**22  # of observations, in one call
@@ -47,7 +47,7 @@ class Flag(NamedTuple):
     diagnosis: Diagnosis
 
 
-class Replay(NamedTuple):
+class Scan(NamedTuple):
     flags: list[Flag]
     steps: np.ndarray  # (round, worker): each one's own, so far
     suspicions: np.ndarray  # (round, test, worker)
@@ -73,7 +73,7 @@ def _rows(log: FleetLog, rows: np.ndarray, present: np.ndarray) -> Watched:
     finite = np.ones_like(present)
     for column in (steps.obs, steps.action, steps.reward, steps.next_obs):
         finite &= np.isfinite(column).reshape(*rows.shape, -1).all(-1)
-    cleaned = jax.tree.map(lambda column: np.nan_to_num(column, posinf=0, neginf=0), steps)
+    cleaned = jax.tree.map(finite_or_zero, steps)
     return cleaned._replace(present=present & steps.present & finite)
 
 
@@ -148,7 +148,7 @@ def _while_faulty(log: FleetLog, worker: int, onset: int, flagged: int, last: in
     return _rows(log, rows, rows < start + last)
 
 
-def replay(log: FleetLog, false_alarm_rate: float, seed: int, names: list[str]) -> Replay:
+def scan(log: FleetLog, false_alarm_rate: float, seed: int, names: list[str]) -> Scan:
     """`false_alarm_rate` is the chance that anyone in a healthy fleet is ever flagged."""
     rng = np.random.default_rng(seed)
     rounds = _rounds(log)
@@ -178,4 +178,4 @@ def replay(log: FleetLog, false_alarm_rate: float, seed: int, names: list[str]) 
         own = _while_faulty(log, worker, onset, flagged, max(last, flagged)) if isinstance(model, VectorModel) else None
         diagnosis = diagnose(model, healthy, np.asarray(history.telling_peaks[:, worker]), own, names)
         flags.append(Flag(worker, onset, flagged, released, diagnosis))
-    return Replay(flags, steps, suspicions)
+    return Scan(flags, steps, suspicions)
