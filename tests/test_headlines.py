@@ -140,6 +140,15 @@ def test_a_copy_that_owes_nothing_to_watching_is_described_as_it_is():
     assert sentence.startswith("No copy by behaviour cloning") and "of which the best scores 100" in sentence
 
 
+@pytest.mark.parametrize(("unwatched", "status"), [(100, "explained"), (91, "explained"), (89, "breaks")])
+def test_a_copy_adds_little_where_training_without_watching_comes_close(unwatched, status):
+    outcome = Outcome()
+    for method, demos, score in (("bc", 9, 100), ("no-demos", 0, unwatched)):
+        outcome.measure({"study": "clone", "method": method, "demos": demos}, 0, return_=[score], agreement=[0.5])
+    findings = clone.Clone(None).findings(outcomes_with(outcome), summarise(outcome.samples))
+    assert findings["steps_to_copy"].status == status
+
+
 def test_copies_are_tried_just_below_a_rule_and_whole_numbers_skip_transfer(tmp_path):
     def whole():
         return gym.wrappers.DtypeObservation(Gauge(), np.int32)

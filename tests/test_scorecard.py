@@ -56,7 +56,7 @@ def entries(results):
 
 def test_a_finding_that_its_control_explains_ranks_last_and_says_so(sorted_parcels):
     assert list(entries(sorted_parcels)) == ["Everyday faults", "Sensor error", "Copying"]
-    assert "nothing to watch does as well (20), so this ranks last" in entries(sorted_parcels)["Copying"].answer
+    assert "nothing to watch does about as well (20), so this ranks last" in entries(sorted_parcels)["Copying"].answer
     names = list(sorted_parcels.findings)
     assert names.index("steps_to_copy") > names.index("clean_return")
     assert not sorted_parcels.findings["steps_to_copy"].command

@@ -21,6 +21,7 @@ from brittle.studies.study import Study
 HEADLINE = "steps_to_copy"
 LEAK_JOB = "clone-smallest-leak"
 _BESIDES_WATCHING = {"bc": "", "dqfd": ", the rewards and the simulator"}
+_ABOUT_AS_GOOD = 0.05  # of the gain: how far short of a copy the control may fall, and still explain it
 _LADDER = (3, 10, 30, 100, 300, 1000)
 
 
@@ -122,7 +123,8 @@ def _fewest_watched(outcomes: Needed, rows: list[Row], metric: str) -> Finding:
     )
     if enough:
         (unwatched,) = select(rows, method=copies.CONTROL, metric=metric)
-        _weigh_leak(finding, base, result, unwatched["mean"], bar)
+        margin = _ABOUT_AS_GOOD * abs(base.gain) if metric == "return" else 0
+        _weigh_leak(finding, base, result, unwatched["mean"], min(bar, row["mean"]) - margin)
     if metric == "agreement":
         finding.advice = ""
         finding.severity = min(finding.severity, 0.15)  # it bears out the headline, and adds nothing to fear
@@ -130,15 +132,15 @@ def _fewest_watched(outcomes: Needed, rows: list[Row], metric: str) -> Finding:
 
 
 def _weigh_leak(finding: Finding, base: Baseline, result: str, unwatched: float, goal: float) -> None:
-    """`unwatched` is what the control reached."""
+    """`unwatched` is what the control reached, and from `goal` up it explains the copy."""
     row = finding.row
     episodes = row["demos"] / base.validation_length
     length = "under one episode" if episodes < 1 else f"about {plural(round(episodes), 'episode')}"
     watched = f"{plural(row['demos'], 'step')} ({length})"
-    if unwatched >= min(goal, row["mean"]):
-        finding.sentence += " Training with nothing to watch does as well, so watching gives away little."
+    if unwatched >= goal:
+        finding.sentence += " Training with nothing to watch does about as well, so watching gives away little."
         finding.brief = (
-            f"Watching {watched} gives a copy that {result}. But training with nothing to watch does as well "
+            f"Watching {watched} gives a copy that {result}. But training with nothing to watch does about as well "
             f"({figure(unwatched)}), so this ranks last."
         )
         finding.status = "explained"
