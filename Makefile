@@ -7,7 +7,12 @@ SITE := import site; print(site.getsitepackages()[0])
 .PHONY: demo test lowest lint docs pages bench fixtures pin
 
 demo: .venv/.demo
-	$(BIN)/brittle audit --preset quick
+	mkdir -p demo
+	$(BIN)/brittle train ppo --env CartPole-v1 --steps 60000 --out demo/agent.safetensors
+	$(BIN)/brittle audit demo/agent.safetensors --preset quick --out demo/audit
+	$(BIN)/brittle harden demo/agent.safetensors --preset quick --out demo/sturdier
+	$(BIN)/brittle audit demo/sturdier/agent.safetensors --preset quick --only perturb --out demo/gate \
+		--feature-bounds 0.05,0.05,0.01,0.3 --require 'clean_return>=475' --require 'return[epsilon=1]>=450'
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist loadfile
@@ -28,7 +33,7 @@ lint: .venv/.dev
 docs: .venv/.dev
 	$(BIN)/mkdocs build --strict --quiet
 
-# Rewrites docs/options.md and api.pyi from the settings, and docs/papers from the committed results.
+# Rewrites the reference pages and api.pyi from the code, and the manual's tables from the rows in results.
 pages: .venv/.dev
 	$(BIN)/python scripts/pages.py
 

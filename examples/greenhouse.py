@@ -1,4 +1,4 @@
-"""A simulator of your own, and a hand-written controller for it. docs/example.md audits and hardens the two."""
+"""A simulator, and a rule that controls it."""
 
 import gymnasium as gym
 import numpy as np

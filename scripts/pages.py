@@ -48,8 +48,14 @@ def filled(path, made):
     )
 
 
+def quoted(path, language):
+    return f"```{language}\n{path.read_text(encoding='utf-8')}```"
+
+
 def measured_pages():
     made = {name: markdown(*table(ROOT / "results")) for name, table in measured.TABLES.items()}
+    made |= {path.stem: quoted(path, "text") for path in (ROOT / "results").glob("example_*.txt")}
+    made["greenhouse"] = quoted(ROOT / "examples" / "greenhouse.py", "py")
     return {ROOT / "docs" / name: filled(ROOT / "docs" / name, made) for name in measured.PAGES}
 
 
