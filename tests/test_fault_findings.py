@@ -101,7 +101,8 @@ def test_names_stay_text_in_the_gates_files(boiler):
     from brittle.report import gate_files
 
     name = "<img src=x> [a](http://b.example) | **c** @d \x00\x1b\n# e"
-    results = boiler.model_copy(update={"settings": {"agent": name}, "warnings": [name], "failures": {name: name}})
+    settings = boiler.settings | {"agent": name}
+    results = boiler.model_copy(update={"settings": settings, "warnings": [name], "failures": {name: name}})
     assert ElementTree.fromstring(gate_files.junit(results))[0].get("errors") == "1"
     page = MarkdownIt("commonmark").enable("table").render(gate_files.markdown(results))
     assert not any(markup in page for markup in ("<img", "<a ", "<strong>c", "<h1", "@d", "\x1b", "://"))
@@ -309,7 +310,7 @@ def test_compare_holds_both_agents_to_one_line_and_can_fail_a_build(tmp_path, ca
     for later, status in (("touchy", 3), ("again", 0)):
         capsys.readouterr()
         assert main.run(["compare", str(tmp_path / "steady"), str(tmp_path / later), "--fail-on-regression"]) == status
-        assert capsys.readouterr().out.startswith("Regression" if status else "Neither agent")
+        assert ("\nRegression" if status else "\nNeither agent") in capsys.readouterr().out
 
 
 def test_compare_allows_for_the_number_of_comparisons():

@@ -87,7 +87,7 @@ def test_an_instance_that_lost_its_turn_goes_on_where_it_was():
 
 def test_an_audit_needs_only_one_instance(tmp_path):
     options = {"preset": "quick", "episodes": 3, "steps": 400, "budgets": "5", "demo_counts": 100, "progress": False}
-    results = brittle.audit(read_gauge, Licensed, only="timing", out=tmp_path, **options)
+    results = brittle.audit(read_gauge, Licensed, only="faults,timing", out=tmp_path, **options)
     assert results.failures == {}
     assert results.findings["forced_actions"].value == 5  # each loses 1 of 20, and the line is 15
 

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from brittle.envs.atari import action_meanings
+from brittle.envs.guarded import GuardedEnv
 from brittle.envs.layout import leaves
 from brittle.envs.source import EnvSource
 from brittle.errors import InputError
@@ -53,8 +54,8 @@ def _unnamed(source: EnvSource) -> Iterator[Sensor]:
 
 
 def _names_in(source: EnvSource, attribute: str) -> list[str]:
-    with closing(source.make()) as env:
-        names = env.get_wrapper_attr(attribute) if env.has_wrapper_attr(attribute) else ()
+    with closing(GuardedEnv(source)) as guarded:  # which takes its turn at a shared simulator
+        names = guarded.env.get_wrapper_attr(attribute) if guarded.env.has_wrapper_attr(attribute) else ()
     return list(map(str, names)) if isinstance(names, list | tuple | np.ndarray) else []
 
 
@@ -102,9 +103,9 @@ def action_names(source: EnvSource) -> list[str]:
     """Of each discrete action, or each number of a Box action."""
     spaces = source.spaces
     names = _names_in(source, "action_names")
-    with closing(source.make()) as env:
-        if not names and env.has_wrapper_attr("get_action_meanings"):
-            names = list(map(str, action_meanings(env)))
+    with closing(GuardedEnv(source)) as guarded:
+        if not names and guarded.env.has_wrapper_attr("get_action_meanings"):
+            names = list(map(str, action_meanings(guarded.env)))
     if len(names) == spaces.actions.size:
         return names
     first = 0 if spaces.is_continuous else spaces.action_start
