@@ -9,6 +9,7 @@ import measured
 import paper_rows
 
 from brittle.report import figures, papers
+from brittle.report.words import capitalised
 
 ROOT = Path(__file__).parent.parent
 PAPERS = {"imitation": paper_rows.imitation_results, "byzantine": paper_rows.byzantine_results}
@@ -20,10 +21,7 @@ def markdown(header, rows):
 
 def blocks(paper, results, pictures):
     claims = [finding.details for name, finding in results.findings.items() if name.startswith("claim:")]
-    rows = [
-        [entry["claim"][0].upper() + entry["claim"][1:], f"**{entry['verdict']}**", entry["evidence"]]
-        for entry in claims
-    ]
+    rows = [[capitalised(entry["claim"]), f"**{entry['verdict']}**", entry["evidence"]] for entry in claims]
     tables = [f"### {table.title}\n\n{markdown(table.header, table.rows)}" for table in papers.tables(results)]
     return {
         "claims": markdown(["The paper says", "Verdict", "Evidence"], rows),

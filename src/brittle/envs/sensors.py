@@ -103,9 +103,10 @@ def action_names(source: EnvSource) -> list[str]:
     """Of each discrete action, or each number of a Box action."""
     spaces = source.spaces
     names = _names_in(source, "action_names")
-    with closing(GuardedEnv(source)) as guarded:
-        if not names and guarded.env.has_wrapper_attr("get_action_meanings"):
-            names = list(map(str, action_meanings(guarded.env)))
+    if not names:
+        with closing(GuardedEnv(source)) as guarded:
+            if guarded.env.has_wrapper_attr("get_action_meanings"):
+                names = list(map(str, action_meanings(guarded.env)))
     if len(names) == spaces.actions.size:
         return names
     first = 0 if spaces.is_continuous else spaces.action_start

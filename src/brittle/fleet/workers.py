@@ -48,7 +48,6 @@ class FaultyWorkers(Wrapper):
     fleet_size: int = eqx.field(static=True)  # these workers may be one group of a larger fleet
 
     def draw(self, key: Array, shape: tuple[int, int]) -> Any:
-        # The inner environment keeps the key, so that its episodes are those of a run without faults.
         schedule_key, uniform_key, noise_key = jax.random.split(wrapper_key(key), 3)
         size = (*shape, self.count)
         normal = (

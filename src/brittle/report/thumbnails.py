@@ -71,16 +71,15 @@ class Thumbnail(NamedTuple):
         ends = [(y_of(value), figure(value)) for value in (low, high) if abs(y_of(value) - level) > _LABEL_HEIGHT]
         lines = [
             {
-                "name": name,
                 "path": " ".join(f"{x_of(size)},{y_of(value)}" for size, value in points),
                 "marks": [(x_of(size), y_of(value), is_bad(value)) for size, value in points]
                 * (len(points) <= _MOST_MARKS),
             }
-            for name, points in self.lines.items()
+            for points in self.lines.values()
         ]
         x_label = self.x_label if len(self.x_label) <= _LONGEST_LABEL else f"{self.x_label[: _LONGEST_LABEL - 1]}…"
         return {
-            "edges": {"left": _LEFT, "right": _RIGHT, "bottom": _BOTTOM},
+            "edges": {"left": _LEFT, "right": _RIGHT},
             "level": level,
             "shade": (_TOP - 4, level - _TOP + 4) if self.is_worse_above else (level, _BOTTOM + 4 - level),
             "y_labels": [(level, figure(self.level)), *ends],

@@ -210,18 +210,18 @@ def _weakest_sensor(audit: Audit, outcomes: Needed, harms: list[_Harm]) -> Findi
     biased = filter(None, (_harmful_bias(other, outcomes) for other in others))
     if following := [f"{own['feature_name']} reading {own['direction']}" for own in biased]:
         sentences.append(f"Next in harm: {some_of(following)}.")
-    if fatal := [harm.sensor.name for harm in harms if harm.stuck and harm.stuck["mean"] <= base.line]:
-        sentences.append(f"The agent fails if {some_of(fatal, 'or', 8)} sticks.")
+    fatal = [harm.stuck for harm in harms if harm.stuck and harm.stuck["mean"] <= base.line]
+    if names := [stuck["feature_name"] for stuck in fatal]:
+        sentences.append(f"The agent fails if {some_of(names, 'or', 8)} sticks.")
     finding.sentence = " ".join(sentences)
     finding.interval = interval_of(row)
     finding.advice = f"Calibrate and monitor {name} first."
-    _rank_sensor(audit, base, finding, row, harms)
+    _rank_sensor(audit, base, finding, row, fatal)
     return finding
 
 
-def _rank_sensor(audit: Audit, base: Baseline, finding: Finding, row: Row, harms: list[_Harm]) -> None:
+def _rank_sensor(audit: Audit, base: Baseline, finding: Finding, row: Row, fatal: list[Row]) -> None:
     """By the weakest sensor's `row`, unless that is survived and some stuck sensor is not."""
-    fatal = [harm.stuck for harm in harms if harm.stuck and harm.stuck["mean"] <= base.line]
     sticking = f"It fails if {some_of([stuck['feature_name'] for stuck in fatal], 'or', 3)} sticks at one value"
     fault = "sticks"
     if row["fault"] == "bias":
