@@ -1,18 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BRITTLE := "$(abspath $(BIN))/brittle"
 EXTRAS := atari,box2d,keras,minari,mujoco,onnx,ray,tables,tensorboard,video
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SITE := import site; print(site.getsitepackages()[0])
+
+# Every worker process would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lowest lint docs pages bench fixtures pin
 
 demo: .venv/.demo
 	mkdir -p demo
-	$(BIN)/brittle train ppo --env CartPole-v1 --steps 60000 --out demo/agent.safetensors
-	$(BIN)/brittle audit demo/agent.safetensors --preset quick --out demo/audit
-	$(BIN)/brittle harden demo/agent.safetensors --preset quick --out demo/sturdier
-	$(BIN)/brittle audit demo/sturdier/agent.safetensors --preset quick --only perturb --out demo/gate \
-		--feature-bounds 0.05,0.05,0.01,0.3 --require 'clean_return>=475' --require 'return[epsilon=1]>=450'
+	cd demo && $(BRITTLE) train ppo --env CartPole-v1 --steps 60000 --out agent.safetensors
+	cd demo && $(BRITTLE) audit agent.safetensors --preset quick
+	cd demo && $(BRITTLE) harden agent.safetensors --preset quick --out sturdier
+	cd demo && $(BRITTLE) audit sturdier/agent.safetensors --preset quick --only perturb --out gate \
+		--feature-bounds 0.05,0.05,0.01,0.3 --epsilons 1 --require 'clean_return>=475' --require 'return[epsilon=1]>=450'
 
 test: .venv/.dev
 	$(BIN)/pytest -n auto --dist loadfile

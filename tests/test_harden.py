@@ -24,6 +24,7 @@ from brittle.runs.context import Context
 from brittle.runs.folder import run_folder
 from brittle.runs.jobs import Outcome
 from brittle.scoring.rollout import play
+from brittle.settings import PRESETS
 from brittle.studies.fault_cases import Case
 from brittle.studies.harden_findings import CleanCheck
 
@@ -33,6 +34,14 @@ SMALL = {"preset": "quick", "steps": 60_000, "episodes": 8, "jobs": 1, "progress
 def touchy(obs):
     """Right on readings of ±1, but an error of 0.2 fools it. A threshold of 0 bears an error of 1."""
     return (obs[..., 0] > 0.8).astype(int)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_audits():
+    """These tasks are learned and searched in far fewer steps than a real one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PRESETS, "quick", PRESETS["quick"]._replace(steps=1500, demo_counts=(200,), search_steps=4000))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +91,29 @@ def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path
     results = brittle.harden(set_dials, Dials, out=tmp_path, **SMALL | {"steps": 1, "tolerated_loss": 0.001})
     assert not results.passed and "clean return" in results.findings["hardened"].sentence
     assert not list(tmp_path.glob("agent.*")) and not (tmp_path / "after").exists()
+
+
+def test_the_first_audit_is_taken_from_an_audit_of_the_same_agent_and_settings(balancer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("brittle.commands.harden._Work._trained", refuse_to_train)
+    options = {"preset": "quick", "episodes": 3, "max_steps": 40, "jobs": 1, "progress": False}
+    audited = brittle.audit(balancer, "CartPole-v1", **options)
+
+    def first_audit(**changes):
+        out = tmp_path / str(len(changes))
+        with pytest.raises(NotImplementedError):
+            brittle.harden(balancer, "CartPole-v1", out=out, **options | changes)
+        return brittle.load_results(out / "before")
+
+    borrowed = first_audit()
+    assert set(borrowed.reused) == {path.stem for path in borrowed.folder.glob("jobs/*.json")}
+    assert borrowed.rows(study="perturb") == audited.rows(study="perturb")
+    assert brittle.replay(borrowed.folder, balancer).problems == []
+    assert first_audit(episode_seed=3).reused == []
+
+
+def refuse_to_train(_work, _plan):
+    raise NotImplementedError
 
 
 def test_a_later_candidates_audit_replaces_an_earlier_ones_but_no_file_of_the_user(tmp_path):

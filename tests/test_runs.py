@@ -191,13 +191,28 @@ def surroundings(context, needed):
 def test_early_workers_import_ahead_follow_later_changes_and_leave_nothing(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with Execution(2).started_early("wave") as execution, open_run(tmp_path / "run", {}) as folder:
-        workers = list(execution.early_workers)
+        workers = list(execution.spare_workers)
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("MARK", "later")
         outcomes, _ = run_jobs("", [Job("job", surroundings, 1)], folder, execution)
     assert outcomes["job"].notes == {"ahead": True, "folder": str(tmp_path), "mark": "later"}
     assert [worker.is_alive for worker in workers] == [False, False]
     assert not list(tmp_path.glob("brittle-*"))
+
+
+def process_id(context, needed):
+    return Outcome(notes={"pid": os.getpid()})
+
+
+def test_a_commands_later_stages_keep_its_workers(tmp_path):
+    with Execution(2).started_early("wave") as execution, open_run(tmp_path, {}) as folder:
+        stages = [[Job(f"{stage}{index}", process_id, 1) for index in range(2)] for stage in "ab"]
+        first, second = (
+            {outcome.notes["pid"] for outcome in run_jobs("", jobs, folder, execution)[0].values()} for jobs in stages
+        )
+        workers = list(execution.spare_workers)
+    assert first == second and len(first) == 2
+    assert [worker.is_alive for worker in workers] == [False, False]
 
 
 @pytest.mark.parametrize(

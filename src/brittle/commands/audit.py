@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from brittle.agents import native
 from brittle.agents.base import Agent
@@ -22,14 +22,14 @@ from brittle.provenance import files_read
 from brittle.report import gate_files
 from brittle.report.tensorboard import write_curves
 from brittle.runs.files import write_atomically
-from brittle.runs.folder import run_folder
+from brittle.runs.folder import RunFolder, default_path, run_folder
 from brittle.runs.identity import UserCode
 from brittle.runs.results import Results
 from brittle.runs.schedule import Execution, run_jobs
 from brittle.scoring.rollout import play
 from brittle.seeds import held_out
 from brittle.settings import Rule
-from brittle.settings.audit import AuditOptions, AuditSettings
+from brittle.settings.audit import AuditOptions, AuditSettings, Study
 from brittle.settings.groups import InputOptions
 from brittle.studies import advice, explanations, films, gate, resuming, suite
 from brittle.studies.audit import Audit
@@ -77,6 +77,12 @@ class Subject:
     def files(self) -> set[Path]:
         return user_files(self.task.source, self.read) | self.agent.origin.files
 
+    def study(
+        self, settings: AuditSettings, demos: Demonstrations | None = None, rules: tuple[Rule, ...] = ()
+    ) -> Audit:
+        task = replace(self.task, needs_memory=self.agent.policy.has_memory)
+        return Audit(task, self.agent, settings, demos, rules=rules)
+
     def execution(self, wanted: Execution) -> Execution:
         """A simulator may be shared between processes too."""
         return replace(wanted, jobs=1) if self.task.source.sharing is Sharing.SIMULATOR else wanted
@@ -102,9 +108,11 @@ def run_audit(
     rules: tuple[Rule, ...] = (),
     keeps_agent: bool = False,
     supersedes: bool = False,
+    borrows: bool = False,
 ) -> Results:
+    """One that `borrows` takes finished jobs from the default folder of an audit that had every study."""
     agent = subject.agent
-    study = Audit(replace(subject.task, needs_memory=agent.policy.has_memory), agent, settings, demos, rules=rules)
+    study = subject.study(settings, demos, rules)
     suite.check(study)
     work = suite.jobs(study)
     identity = {
@@ -118,6 +126,9 @@ def run_audit(
     with run_folder(out, label, identity, code, supersedes=supersedes) as folder:
         if keeps_agent:
             write_atomically(folder.path / "networks" / _ON_THE_SPOT, native.to_bytes(agent))
+        if borrows and code is None:
+            whole = identity | {"only": get_args(Study)}
+            folder.borrow(work, RunFolder(default_path(label, whole), whole))
         outcomes, failures = run_jobs(title, work, folder, subject.execution(execution))
         if code and (difference := resuming.clean_contradiction(study, folder)):
             folder.clear()

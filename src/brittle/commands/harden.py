@@ -24,18 +24,19 @@ from brittle.runs.results import Finding, Results, Verdict
 from brittle.runs.schedule import Execution, run_jobs
 from brittle.scoring.record import watch
 from brittle.seeds import HELD_OUT, stream
-from brittle.settings import PRESETS, AuditSettings, Rule
+from brittle.settings import PRESETS, AuditSettings
 from brittle.settings.groups import InputOptions, Sensors
 from brittle.settings.harden import HardenOptions, HardenSettings
 from brittle.studies import harden_findings, sensor_units, suite
 from brittle.studies.audit import Audit
 from brittle.studies.baseline import BASELINE, Baseline
 from brittle.studies.crop import VALUES_FILE
-from brittle.studies.harden import CHECK_JOB, Hardening, Trainee, candidate_file, strength
+from brittle.studies.harden import CHECK_JOB, Hardening, Trainee, candidate_file
 from brittle.studies.harden_findings import VERDICT, CleanCheck, refusal
+from brittle.studies.harden_trials import Trial
 
 _AGENT_FILES = ("agent.safetensors", "agent.onnx")
-_AUDITS = ("before", "after", "trials")
+_AUDITS = ("before", "after")
 _HEADLINE_STUDIES = ("faults", "clone", "timing", "perturb")
 _STUDY_OF = {"sensors": "perturb", "actions": "timing", "faults": "faults", "copying": "crop"}
 _TRIAL_EPISODES = 10
@@ -57,20 +58,18 @@ class _Work:
     findings: dict[str, Finding] = field(default_factory=dict)
     audits: dict[str, Results] = field(default_factory=dict)
 
-    def _run(self, title: str, jobs: list[Job]) -> None:
+    def _run(self, title: str, jobs: list[Job]) -> dict[str, Outcome]:
         outcomes, failures = run_jobs(title, jobs, self.folder, self.subject.execution(self.execution))
-        self.outcomes |= outcomes
         self.failures |= failures
         if failures:
             raise _Stopped("A job failed. The same command resumes.")
+        return outcomes
 
-    def _audit(
-        self, name: str, title: str, agent: Agent, settings: AuditSettings, rules: tuple[Rule, ...] = ()
-    ) -> Results:
+    def _audit(self, name: str, title: str, agent: Agent, settings: AuditSettings, **options: Any) -> Results:
         # A learner that resumes outside a twin ends with other weights, so an earlier candidate's audit may lie there.
         subject = replace(self.subject, agent=agent)
         out = self.folder.path / name
-        results = run_audit(subject, settings, out, self.execution, title=title, rules=rules, supersedes=True)
+        results = run_audit(subject, settings, out, self.execution, title=title, supersedes=True, **options)
         self.failures |= {f"{name}/{job}": reason for job, reason in results.failures.items()}
         if results.failures:
             raise _Stopped("A job of an audit failed. The same command resumes.")
@@ -89,7 +88,7 @@ class _Work:
 
     def _clean_losses(self, plan: Hardening, recipes: Mapping[str, Recipe]) -> dict[str, float]:
         jobs = plan.training_jobs(recipes)
-        self._run("Hardening", jobs)
+        self.outcomes |= self._run("Hardening", jobs)
         return {name: self.outcomes[job.name].read(Trainee).clean_loss for name, job in zip(recipes, jobs, strict=True)}
 
     def _trained(self, plan: Hardening) -> Agent:
@@ -111,8 +110,9 @@ class _Work:
             steps=PRESETS["quick"].steps // 2,
             demo_counts=PRESETS["quick"].demo_counts,
         )
-        tried = {name: self._audit(f"trials/{name}", "Choosing", self._candidate(name), trial) for name in able}
-        return self._candidate(max(able, key=lambda name: strength(tried[name], self.audits["before"], against)))
+        trials = [Trial(name, replace(self.subject, agent=self._candidate(name)).study(trial)) for name in able]
+        outcomes = self._run("Choosing", [job for one in trials for job in one.jobs()])
+        return max(trials, key=lambda one: one.strength(outcomes, plan.findings, against)).audit.agent
 
     def _defended(self, plan: Hardening) -> Agent:
         """An agent whose weights cannot be exported is copied first."""
@@ -133,7 +133,8 @@ class _Work:
     def find(self, original: Audit) -> Agent:
         against = self.settings.against
         own = original.settings
-        before = self.audits["before"] = self._audit("before", "Auditing the original", original.agent, own)
+        before = self._audit("before", "Auditing the original", original.agent, own, borrows=True)
+        self.audits["before"] = before
         base = Baseline.of({BASELINE: stored_outcome(self.folder.path / "before", BASELINE)})
         if not base.blind_play:
             raise _Stopped("The agent is no better than blind play, so it has no gain to keep.")
@@ -141,7 +142,7 @@ class _Work:
             raise _Stopped("The agent is at or below --fail-below when left alone.")
         plan = Hardening(original, base, before.findings, self.settings)
         candidate = self._defended(plan) if "copying" in against else self._trained(plan)
-        self._run("Checking", [plan.check_job(candidate)])
+        self.outcomes |= self._run("Checking", [plan.check_job(candidate)])
         check = CleanCheck.of(self.outcomes[CHECK_JOB], plan.allowed_loss)
         self.findings = harden_findings.of_the_check(check, self.outcomes[CHECK_JOB])
         if check.loss > check.allowed:
@@ -149,7 +150,7 @@ class _Work:
         # Its weaknesses are harder to find, so its attackers train for longer.
         changes = {"only": _HEADLINE_STUDIES, "episode_seed": own.episode_seed + own.episodes, "steps": 2 * own.steps}
         self.audits["after"] = self._audit(
-            "after", "Auditing the new agent", candidate, self._afresh(plan, "after", **changes), plan.rules()
+            "after", "Auditing the new agent", candidate, self._afresh(plan, "after", **changes), rules=plan.rules()
         )
         old, new = (opened_run(self.folder.path / name) for name in ("before", "after"))
         aim = max(sensor_units.given_sizes(original), default=None)
@@ -170,7 +171,7 @@ def _first_audit(subject: Subject, settings: HardenSettings) -> Audit:
     shared = {*Sensors.model_fields, "sampled", "seed", "episode_seed", "episodes", "tolerated_loss", "fail_below"}
     studies = (*_HEADLINE_STUDIES, *["crop"] * ("copying" in settings.against))
     own = AuditSettings.of(**settings.model_dump(include=shared), preset=settings.effort.audits, only=studies)
-    audit = Audit(subject.task, subject.agent, own, None)
+    audit = subject.study(own)
     suite.check(audit)
     if "sensors" in settings.against and (obstacle := sensor_units.obstacle(audit)):
         raise InputError(f"{obstacle} Choose another --against.")

@@ -2,7 +2,7 @@
 
 import queue
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Protocol
@@ -49,18 +49,21 @@ class InProcess(Executor):
 
 class Processes(Executor):
     """Plain subprocesses: unlike multiprocessing's pools, they never import the caller's script again,
-    and one that dies takes only its own job with it."""
+    and one that dies takes only its own job with it.
+
+    Workers are taken from `spare` before any is started, and those that end up idle go back there.
+    """
 
     def __init__(
         self,
         slots: int,
         threads: int = 1,
-        early: Iterable[WorkerProcess] = (),
+        spare: list[WorkerProcess] | None = None,
         while_idle: Callable[[], None] | None = None,
     ) -> None:
         self.slots = slots
         self._threads = threads
-        self._early = list(early)
+        self._spare = spare
         self._while_idle = while_idle
         self._assignments: dict[WorkerProcess, Assignment | None] = {}
         self._compiled: dict[str, set[WorkerProcess]] = defaultdict(set)
@@ -78,7 +81,7 @@ class Processes(Executor):
     def _free_worker(self) -> WorkerProcess:
         if idle := self._idle_worker():
             return idle
-        worker = self._early.pop() if self._early else WorkerProcess(self._threads)
+        worker = self._spare.pop() if self._spare else WorkerProcess(self._threads)
         worker.connect(self._messages)
         return worker
 
@@ -121,8 +124,11 @@ class Processes(Executor):
         return lost
 
     def close(self) -> None:
-        for worker in (*self._assignments, *self._early):
-            worker.close()
+        for worker, assignment in self._assignments.items():
+            if self._spare is not None and assignment is None and worker.is_alive:
+                self._spare.append(worker)
+            else:
+                worker.close()
 
 
 def can_travel(job: Job) -> bool:

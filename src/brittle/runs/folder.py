@@ -15,7 +15,7 @@ from brittle.errors import InputError, as_input_error, check_format
 from brittle.provenance import digests, first_changed
 from brittle.runs.files import PARTIAL, replacing, write_atomically
 from brittle.runs.identity import UserCode, difference, short_digest, stored_form
-from brittle.runs.jobs import Outcome
+from brittle.runs.jobs import Job, Outcome
 from brittle.runs.results import FORMAT, Curve, Results, Sample
 
 FILM = "evidence/side-by-side.gif"
@@ -55,6 +55,7 @@ class RunFolder:
         self.path = path
         self.identity = stored_form(identity)
         self.reused: list[str] = []
+        self.lender: Path | None = None  # another run, from which it has taken jobs
         self._secrets = redaction.secrets_in(identity.get("env_kwargs"))
 
     def scrubbed(self, text: str) -> str:
@@ -86,11 +87,24 @@ class RunFolder:
     def variant(self, job: str) -> str:
         return self._stored(job)["variant"]
 
-    def discard(self, job: str) -> None:
+    def _files_of(self, job: str) -> list[Path]:
+        """Its record comes first, and can name no file outside the run's subfolders."""
         files = [self.path / name for name in self._stored(job)["files"]]
         own = [file for file in files if file.parent in (self.path / name for name in _SUBFOLDERS)]
-        for file in (self._record(job), self._evidence(job), *own):
+        return [self._record(job), *filter(Path.exists, [self._evidence(job)]), *own]
+
+    def discard(self, job: str) -> None:
+        for file in self._files_of(job):
             file.unlink(missing_ok=True)
+
+    def borrow(self, jobs: Iterable[Job], lender: "RunFolder") -> None:
+        """Copy the jobs that it lacks from a run in which they mean the same."""
+        for job in jobs:
+            if not self.has(job.name) and lender.has(job.name) and lender.variant(job.name) == job.variant:
+                with as_input_error(f"Cannot reuse the run in {lender.path}; delete it to measure afresh"):
+                    for file in reversed(lender._files_of(job.name)):
+                        write_atomically(self.path / file.relative_to(lender.path), file.read_bytes())
+                self.lender = lender.path
 
     def clear(self) -> None:
         """Delete what a finished run wrote. Its results go last, so that it is never taken for an interrupted one."""
@@ -201,6 +215,11 @@ def open_run(
         lock.release()
 
 
+def default_path(label: str, identity: dict[str, Any]) -> Path:
+    words = re.sub(r"[^A-Za-z0-9_.]+", "-", label)[:60].strip("-.")
+    return Path("brittle-runs") / f"{words}-{short_digest(stored_form(identity))}"
+
+
 @contextmanager
 def run_folder(
     out: str | Path | None,
@@ -212,17 +231,16 @@ def run_folder(
     supersedes: bool = False,
 ) -> Iterator[RunFolder]:
     """`out`, or else a folder named after the settings, with a new number where the last one cannot be reused."""
-    name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', label)[:60].strip('-.')}-{short_digest(stored_form(identity))}"
-    runs = Path("brittle-runs")
-    numbers = [path.name.rpartition("-")[2] for path in runs.glob(f"{name}-*")]
+    first = default_path(label, identity)
+    numbers = [path.name.rpartition("-")[2] for path in first.parent.glob(f"{first.name}-*")]
     last = max((int(number) for number in numbers if number.isdecimal()), default=1)
     with ExitStack() as stack:
         try:
-            path = Path(out).expanduser() if out else runs / (name if last == 1 else f"{name}-{last}")
+            path = Path(out).expanduser() if out else first if last == 1 else Path(f"{first}-{last}")
             opening = open_run(path, identity, code, replaces=bool(out), supersedes=supersedes, outputs=outputs)
             folder = stack.enter_context(opening)
         except OtherRunError:
             if out:
                 raise
-            folder = stack.enter_context(open_run(runs / f"{name}-{last + 1}", identity, code, outputs=outputs))
+            folder = stack.enter_context(open_run(Path(f"{first}-{last + 1}"), identity, code, outputs=outputs))
         yield folder

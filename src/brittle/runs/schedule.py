@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from brittle.errors import NOT_RUN, printable
 from brittle.runs import cluster
@@ -28,7 +28,7 @@ class Execution:
     ray: str | None = None  # a cluster's address
     jobs_stay: bool = False  # they run here, one at a time, and use the cluster themselves
     while_idle: Callable[[], None] | None = None  # for this process to do once, while it waits for workers
-    early_workers: list[WorkerProcess] = field(default_factory=list)  # the first executor takes them
+    spare_workers: list[WorkerProcess] | None = None  # they keep what they have compiled from one stage to the next
 
     def __post_init__(self) -> None:
         if self.ray is not None:
@@ -38,27 +38,29 @@ class Execution:
     def started_early(self, module: str) -> Iterator["Execution"]:
         """With workers that import `module` while this process is still opening the inputs."""
         count = 0 if self.jobs == 1 or self.ray else min(self.jobs or cores(), _MOST_EARLY_WORKERS)
-        with ExitStack() as stack:
-            workers = [stack.enter_context(closing(WorkerProcess(module=module))) for _ in range(count)]
-            yield replace(self, early_workers=workers)
+        workers: list[WorkerProcess] = []
+        try:
+            workers.extend(WorkerProcess(module=module) for _ in range(count))
+            yield replace(self, spare_workers=workers)
+        finally:
+            for worker in workers:
+                worker.close()
 
-    def _take_early_workers(self, count: int) -> list[WorkerProcess]:
-        """The others are ended."""
-        taken = self.early_workers[:count]
-        for worker in self.early_workers[count:]:
+    def _end_unused_workers(self, keeping: int) -> None:
+        spare = self.spare_workers or []
+        for worker in [worker for worker in spare if not worker.is_connected][keeping:]:
+            spare.remove(worker)
             worker.close()
-        self.early_workers.clear()
-        return taken
 
     def _here(self, waiting: Sequence[Job]) -> Executor:
         if self.jobs == 1 or self.jobs_stay or not waiting or not can_travel(waiting[0]):
-            self._take_early_workers(0)
+            self._end_unused_workers(0)
             return InProcess()
         slots = min(self.jobs or cores(), len(waiting))
         wide = sum(job.wide for job in waiting)
         threads = max(1, (self.jobs or cores()) // wide) if wide else 1
-        early = self._take_early_workers(slots if threads == 1 else 0)  # they were started with one thread
-        return Processes(slots, threads, early, self.while_idle)
+        self._end_unused_workers(slots if threads == 1 else 0)  # they were started with one thread
+        return Processes(slots, threads, self.spare_workers if threads == 1 else None, self.while_idle)
 
     @contextmanager
     def executor(self, waiting: Sequence[Job]) -> Iterator[Executor]:
@@ -91,9 +93,8 @@ def _note_reuse(jobs: Sequence[Job], folder: RunFolder) -> None:
     if finished or begun:
         folder.reused += finished + begun
         checkpoints = f", and resuming {len(begun)} from checkpoints" if begun else ""
-        notice = (
-            f"Reusing {len(finished)} of {len(jobs)} jobs that an earlier command left in {folder.path}{checkpoints}."
-        )
+        place = folder.lender or folder.path
+        notice = f"Reusing {len(finished)} of {len(jobs)} jobs that an earlier command left in {place}{checkpoints}."
         print(printable(notice), file=sys.stderr)
 
 

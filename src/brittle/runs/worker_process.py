@@ -39,21 +39,25 @@ class WorkerProcess:
         assert self._process.stdin is not None and self._process.stdout is not None
         self._requests = self._process.stdin
         self._answers = self._process.stdout
-        self._is_connected = False
+        self.is_connected = False
 
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def connect(self, messages: Messages) -> None:
-        """Called before its first job. From now on its answers arrive in `messages`."""
+        """From now on its answers arrive in `messages`."""
 
         def listen() -> None:
             with self._answers, suppress(EOFError, pickle.UnpicklingError):
                 while True:
-                    messages.put((self, pickle.load(self._answers)))
+                    answer = pickle.load(self._answers)
+                    self._messages.put((self, answer))
 
-        self._is_connected = True
+        self._messages = messages
+        if self.is_connected:
+            return
+        self.is_connected = True
         threading.Thread(target=listen, daemon=True).start()
         self.send(ProcessState(sys.path, Path.cwd(), _environment(self._threads)))
 
@@ -78,7 +82,7 @@ class WorkerProcess:
         self._process.wait()
         with suppress(BrokenPipeError):
             self._requests.close()
-        if not self._is_connected:
+        if not self.is_connected:
             self._answers.close()
         with suppress(PermissionError):  # Windows keeps a file while it is mapped
             self._heartbeat_file.unlink(missing_ok=True)  # if the worker never got that far

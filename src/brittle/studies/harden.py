@@ -1,6 +1,6 @@
 """What to train a sturdier agent on, by the original's audit, and the jobs that train and check it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,7 +15,7 @@ from brittle.learn.drills import Range
 from brittle.learn.hardening import Course, Recipe, harden
 from brittle.runs.context import Context
 from brittle.runs.jobs import Job, Outcome
-from brittle.runs.results import Finding, Results
+from brittle.runs.results import Finding
 from brittle.scoring.rollout import play
 from brittle.seeds import held_out
 from brittle.settings import Rule, parse_rule
@@ -29,7 +29,7 @@ _EPISODES_WORTH = 4000  # of training, within these numbers of steps
 _STEPS = (2_000_000, 5_000_000)
 _BEYOND_THE_AIM = 1.5
 _CONTINUOUS_REACH = 3  # exploring shakes an agent out of traps that hold it once deployed, so its levels overshoot
-_OTHER_FAULTS = ("dropout", "sticky", "weak", "noise")
+OTHER_FAULTS = ("dropout", "sticky", "weak", "noise")
 _LONGEST_DELAY = 32
 _LARGEST_SHARE = 0.9
 _MOST_OVERRULED = 0.4
@@ -72,7 +72,7 @@ class Hardening:
     def _other_faults(self) -> dict[str, float | None]:
         """The sizes that broke the original."""
         others = self.findings["other_faults"].details
-        sizes = {fault: others.get(fault, {}).get("fails_at") for fault in _OTHER_FAULTS}
+        sizes = {fault: others.get(fault, {}).get("fails_at") for fault in OTHER_FAULTS}
         return sizes | {"bias": self.findings.get("weakest_sensor", Finding(sentence="")).details.get("fails_at")}
 
     def _fault_ranges(self, reach: float) -> dict[str, Range]:
@@ -172,28 +172,3 @@ class Hardening:
 
     def check_job(self, candidate: Agent) -> Job:
         return Job(CHECK_JOB, partial(self._check, candidate), cost=1, variant=candidate.origin.sha256)
-
-
-def strength(audited: Results, before: Results, against: Sequence[str]) -> float:
-    """To choose between candidates: the mean logarithm of how far each breaking point has moved."""
-
-    def sizes(results: Results) -> dict[str, list[float]]:
-        found = results.findings
-        tried = found["other_faults"].details if "faults" in against else {}
-        others = [tried[fault] for fault in _OTHER_FAULTS if fault in tried]
-        return {
-            "sensors": [found["halving_epsilon"].value or 0] if "sensors" in against else [],
-            "actions": [found["forced_actions"].value or 0] if "actions" in against else [],
-            "delay": [found["halving_delay"].value or 0] if "faults" in against else [],
-            "others": [one["fails_at"] or one["survived"] for one in others],
-        }
-
-    old = sizes(before)
-    moves = [
-        np.log(np.maximum(new, 1e-12) / np.maximum(old[name], 1e-12)).mean()
-        for name, new in sizes(audited).items()
-        if new
-    ]
-    # Of two that survive all that was tried, the one that scores more there.
-    worst = min((row["mean"] for row in audited.rows(method="worst")), default=0)
-    return float(np.mean(moves)) + 1e-3 * float(np.tanh(worst / (abs(before.findings["clean_return"].value or 0) + 1)))
