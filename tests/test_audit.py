@@ -154,8 +154,8 @@ def test_the_terminal_ends_with_the_scorecard_the_gate_and_the_report(audited):
 
 def test_names_stay_text(audited, tmp_path, cli):
     assert "<img src=x" not in (audited[0].folder / "report.html").read_text()
-    first, *others = audited[0].measurements
-    results = audited[0].model_copy(update={"measurements": [first | {"env": "=1+1", "mean": -3.0}, *others]})
+    first = audited[0].measurements[0]  # and so its findings have no rows to draw
+    results = audited[0].model_copy(update={"measurements": [first | {"env": "=1+1", "mean": -3.0}]})
     (tmp_path / "results.json").write_text(results.model_dump_json())
     brittle.write_report(tmp_path)
     row = next(csv.DictReader((tmp_path / "measurements.csv").read_text().splitlines()))

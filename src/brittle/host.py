@@ -1,11 +1,6 @@
-"""Calls between compiled JAX code and ordinary Python objects.
-
-A Gymnasium environment or a user's function enters a compiled loop as an integer ticket, so one training loop
-serves every environment and agent, and is compiled once for all objects of the same shapes.
-"""
+"""Running compiled JAX code from Python, and helpers that work alike on either side."""
 
 import functools
-import itertools
 import os
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,65 +10,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
-from jax.experimental.buffer_callback import buffer_callback
 
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
-_objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_tickets = itertools.count()
 _users_x64: list[bool] = []
-_failures: list[BaseException] = []
 _bound_functions: dict[tuple[int, Callable[..., Any], bool], Callable[..., Any]] = {}
 
 # JAX does not read this variable itself. Handing each small call to another thread doubles its time.
 if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH") == "false":
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-
-
-def ticket(target: object) -> np.ndarray:
-    """Valid for as long as the caller keeps `target` alive."""
-    number = next(_tickets)
-    _objects[number] = target
-    return np.asarray(number, np.int32)
-
-
-def holder_of(ticket: Any) -> Any:
-    return _objects[int(np.asarray(ticket))]
-
-
-def call(ticket: Any, method: str, results: tuple[jax.ShapeDtypeStruct, ...], *arguments: Any) -> Any:
-    """From traced code, call a method that takes arrays and returns a tuple of arrays."""
-
-    def invoke(number: Any, *arrays: Any) -> tuple[Any, ...]:
-        try:
-            with users_numerics():
-                return getattr(holder_of(number), method)(*(np.asarray(array).copy() for array in arrays))
-        except BaseException as error:
-            _failures.append(error)
-            raise
-
-    def fill(_context: Any, buffers: Any, *arrays: Any) -> None:
-        for buffer, value in zip(buffers, invoke(*arrays), strict=True):
-            np.asarray(buffer)[...] = value
-
-    def typed(*arrays: Any) -> tuple[np.ndarray, ...]:
-        return tuple(np.asarray(value, like.dtype) for value, like in zip(invoke(*arrays), results, strict=True))
-
-    if jax.default_backend() == "cpu":  # about 20 times as fast as io_callback, but needs host memory
-        return buffer_callback(fill, results, has_side_effect=True)(ticket, *arguments)
-    return io_callback(typed, results, ticket, *arguments)
-
-
-@contextmanager
-def original_errors() -> Iterator[None]:
-    """Raise what the Python object raised, in place of XLA's wrapping of it."""
-    _failures.clear()
-    try:
-        yield
-    except Exception:
-        if _failures:
-            raise _failures.pop() from None
-        raise
 
 
 def narrowed(obs: np.ndarray) -> np.ndarray:
@@ -173,10 +117,10 @@ def _piece(array: Any, start: int, size: int) -> Any:
     return padded(array[start : start + size], size) if isinstance(array, np.ndarray) else array
 
 
-def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[Any, ...]) -> Any:
+def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[Any, ...], is_heavy: bool) -> Any:
     count = len(arrays[0])
     size = 8 if arrays[0].size > 1000 * count else 32 if count <= 32 else 128 if count <= 1024 else 1024
-    run = _bound(module, function, size in (32, 128))
+    run = _bound(module, function, size in (32, 128) and not is_heavy)
     with numerics() if jax.config.jax_enable_x64 else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
         parts = [run(*(_piece(array, start, size) for array in arrays)) for start in range(0, count, size)]
     if len(parts) == 1:
@@ -184,17 +128,17 @@ def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[Any, ..
     return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *parts)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *, is_heavy: bool = False) -> Callable[..., Any]:
     """For a function of a module, a batch of observations, and other arrays with a row for each.
 
     Given NumPy arrays, it runs compiled, on rows that are padded so that few shapes arise. Within compiled code it is
-    the function itself.
+    the function itself. One that `is_heavy` repays the longer compilation of the fastest code.
     """
 
     @functools.wraps(function)
     def call(module: Any, obs: Any, *arrays: Any) -> Any:
         if isinstance(obs, np.ndarray):
-            return _in_batches(module, function, (narrowed(obs), *arrays))
+            return _in_batches(module, function, (narrowed(obs), *arrays), is_heavy)
         return function(module, obs, *arrays)
 
     return call

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from brittle import host, usercode, watchdog
+from brittle import callbacks, usercode, watchdog
 from brittle.agents.base import Agent
 from brittle.agents.instances import Instance
 from brittle.agents.policy import Decision, Memory, Policy
@@ -48,11 +48,11 @@ class _HostPolicy(Policy):
 
     def __call__(self, memory: Memory, obs: Any, mask: Any, noise: Any) -> tuple[Memory, Decision]:
         if isinstance(obs, np.ndarray):
-            action = host.holder_of(self.ticket).greedy(obs, mask, memory)
+            action = callbacks.holder_of(self.ticket).greedy(obs, mask, memory)
             return memory, Decision(action, action)
         like = jax.ShapeDtypeStruct((len(obs), *self.actions.shape), self.actions.dtype)
         begun = memory if self.remembers else jnp.zeros(0, bool)
-        (action,) = host.call(self.ticket, "answer", (like,), obs, begun, *([] if mask is None else [mask]))
+        (action,) = callbacks.call(self.ticket, "answer", (like,), obs, begun, *([] if mask is None else [mask]))
         return jnp.ones_like(begun) if self.remembers else (), Decision(action, action)
 
 
@@ -70,7 +70,7 @@ class FunctionAgent(Agent):
     behaviour: str = ""  # a hash of its answers, by which a resumed run knows a function
 
     def _new_policy(self) -> Policy:
-        return _HostPolicy(host.ticket(self), self.actions, self.remembers)
+        return _HostPolicy(callbacks.ticket(self), self.actions, self.remembers)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_of_workers"}

@@ -5,6 +5,7 @@ an agent that is sure.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, final
 
 import equinox as eqx
@@ -95,7 +96,7 @@ class PGD(GradientSpoofer):
 
     steps: tuple[float, ...] = eqx.field(static=True, default=PGD_STEPS)
 
-    @host.compiled
+    @partial(host.compiled, is_heavy=True)
     def change(self, obs: Array, memory: Memory, mask: Array | None, goals: Array) -> Array:
         true = obs.astype(jnp.float32)
         actions = self.actions

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from jax import Array
 
-from brittle import host
+from brittle import callbacks, host
 from brittle.envs import atari
 from brittle.envs.guarded import GuardedEnv
 from brittle.envs.source import EnvSource
@@ -158,14 +158,14 @@ class HostEnv(BaseEnv):
 
     def start(self, draw: Array) -> tuple[Any, Array]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
-        first, *state = host.call(self.ticket, "reset", (obs, *self._masks), draw)
+        first, *state = callbacks.call(self.ticket, "reset", (obs, *self._masks), draw)
         return tuple(state), first
 
     def step(self, state: Any, action: Array, draw: Array) -> tuple[Any, Step]:
         obs = jax.ShapeDtypeStruct((self.size, *self.shape), self.dtype)
         real, flag = (jax.ShapeDtypeStruct((self.size,), dtype) for dtype in (jnp.float32, jnp.bool_))
         shapes = (real, obs, flag, flag, obs, real, flag, *self._masks)
-        results = host.call(self.ticket, "step", (*shapes, *self._masks), action, draw)
+        results = callbacks.call(self.ticket, "step", (*shapes, *self._masks), action, draw)
         return tuple(results[len(shapes) :]), Step(action, *results[: len(shapes)])
 
 
@@ -252,4 +252,4 @@ def training_env(source: EnvSource, count: int) -> Iterator[BaseEnv]:
         if isinstance(group, _GymnasiumGroup) and source.spaces.dtype.itemsize > 4:
             _wide_groups.append(group)
             stack.callback(_wide_groups.pop)
-        yield replace(env, ticket=host.ticket(group))
+        yield replace(env, ticket=callbacks.ticket(group))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from brittle import host
+from brittle import callbacks, host
 from brittle.envs.batch import training_env
 from brittle.envs.source import EnvSource
 from brittle.fleet.workers import FaultyWorkers, FleetState
@@ -45,7 +45,7 @@ class _Group:
             )
             return playing, (*batch[:6], ended, playing.env.wrong_actions[None])
 
-        with host.original_errors():
+        with callbacks.original_errors():
             inner, obs = jax.block_until_ready(jax.jit(lambda draw: healthy.start(draw))(starts))
         self._playing = Playing.of(workers.beginning(inner, obs), obs)
         noise = jnp.zeros((A2C_ROLLOUT, len(members)))
@@ -56,7 +56,7 @@ class _Group:
         self._take_steps = lowered.compile()
 
     def __call__(self, *arguments: np.ndarray) -> list[np.ndarray]:
-        with host.original_errors(), host.numerics():
+        with callbacks.original_errors(), host.numerics():
             self._playing, answer = self._take_steps(self._playing, *arguments)
             return [np.asarray(array) for array in answer]
 
@@ -112,7 +112,9 @@ class RemoteFleet(RemoteWorkers):
         return self.restart(FleetState(none, jnp.int32(0), none), key)
 
     def restart(self, state: FleetState, key: Array) -> tuple[FleetState, Array]:
-        host.call(self.ticket, "start", (jax.ShapeDtypeStruct((), bool),), self.outline.inner.draw(key, (1, 1))[0, 0])
+        callbacks.call(
+            self.ticket, "start", (jax.ShapeDtypeStruct((), bool),), self.outline.inner.draw(key, (1, 1))[0, 0]
+        )
         return state, self.blank
 
     def roll_out(
@@ -127,7 +129,7 @@ class RemoteFleet(RemoteWorkers):
         results = (obs, like(noise.shape, jnp.int32), real, obs, flag, flag, *totals, flag)
         # What the first step would start a new episode from. A group that is being replaced takes no step.
         starts = draws[0][0]
-        *steps, ended, wrong, missing = host.call(
+        *steps, ended, wrong, missing = callbacks.call(
             self.ticket, "roll_out", results, policy.parameters(), state.steps, starts, noise, *jax.tree.leaves(draws)
         )
         state = FleetState(state.inner + missing.sum(0), state.steps + noise.size, state.wrong_actions + wrong[0])
@@ -143,4 +145,4 @@ def remote_fleet(
     with closing(Team([partial(_Group, source, outline, policy, members) for members in groups], timeout)) as team:
         dispatcher = _Dispatcher(team, groups)
         blank = jnp.zeros((outline.count, *source.spaces.shape), host.narrowed(source.spaces.low).dtype)
-        yield RemoteFleet(host.ticket(dispatcher), outline, blank)
+        yield RemoteFleet(callbacks.ticket(dispatcher), outline, blank)

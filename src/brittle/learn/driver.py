@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from brittle import host
+from brittle import callbacks, host
 from brittle.envs.batch import Env
 from brittle.learn.chunks import Chunks, Loop, Report
 from brittle.learn.learner import Learner
@@ -61,7 +61,7 @@ def train(
     With a `validation`, the result is the best of the networks seen at even intervals, and the later of equals.
     It may also end the run early.
     """
-    with host.original_errors(), host.numerics():
+    with callbacks.original_errors(), host.numerics():
         updates = -(-steps // (learner.rollout * env.count))
         return _train(Chunks(learner, env, seed, updates), context or Context(), validation)
 

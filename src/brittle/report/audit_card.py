@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from brittle.report.scorecard import Entry, Scorecard, Tone
 from brittle.report.thumbnails import Thumbnail, around, lowest_by_size
-from brittle.report.words import PERCENTAGES, UNITS, some_of
+from brittle.report.words import COUNTS, PERCENTAGES, UNITS, some_of
 from brittle.runs.results import Finding, Results, Row, Status
 
 
@@ -52,12 +52,14 @@ def _fault_axis(finding: Finding) -> tuple[str, float] | None:
         return _error_axis(finding, row, "noise")
     if row["fault"] == "bias":
         return f"error in {row['feature_name']}", finding.details["raw_size"] / row["size"]
-    return ("steps late", 1) if row["fault"].endswith("delay") else None
+    return (COUNTS["halving_delay"], 1) if row["fault"].endswith("delay") else None
 
 
 def _thumbnail(results: Results, study: str, finding: Finding) -> Thumbnail | None:
     clean = results.findings["clean_return"].value
     rows = results.rows(study=study, metric="return")
+    if not rows:
+        return None
     if study == "clone":
         copies = lowest_by_size((row["demos"], -row["mean"]) for row in rows if row["method"] == "bc")
         (chance,) = results.rows(metric="random_return")
@@ -68,7 +70,7 @@ def _thumbnail(results: Results, study: str, finding: Finding) -> Thumbnail | No
         axis = _fault_axis(finding)
         rows = results.rows(fault=finding.row["fault"], feature=finding.row.get("feature"))
     else:
-        axis = ("wrong actions", 1) if study == "timing" else _error_axis(finding, rows[0], "error")
+        axis = (COUNTS["forced_actions"], 1) if study == "timing" else _error_axis(finding, rows[0], "error")
     if axis is None or clean is None or finding.line is None:
         return None
     label, unit = axis

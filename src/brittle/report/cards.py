@@ -7,7 +7,7 @@ from typing import Any
 from brittle.report.audit_card import audit_card
 from brittle.report.scorecard import Entry, Scorecard, Tone
 from brittle.report.thumbnails import Thumbnail, around, lowest_by_size
-from brittle.report.words import CHANGES, HEADLINE_TITLES, PERCENTAGES, capitalised, figure, plural, some_of
+from brittle.report.words import CHANGES, COUNTS, HEADLINE_TITLES, PERCENTAGES, capitalised, figure, plural, some_of
 from brittle.runs.results import Finding, Results
 
 _MOST_WORKERS = 8
@@ -15,7 +15,7 @@ _TONES: dict[str, Tone] = {
     **dict.fromkeys(("worse", "unmeasured", "not reproduced"), "bad"),
     **dict.fromkeys(("better", "reproduced"), "good"),
 }
-_AXES = {"halving_delay": ("steps late", 1), "forced_actions": ("wrong actions", 1)} | {
+_AXES = {name: (label, 1) for name, label in COUNTS.items()} | {
     fault: (label, 100) for fault, label in PERCENTAGES.items()
 }
 _THREATS = {"halving_epsilon": "sensors", "forced_actions": "actions"}
@@ -125,7 +125,7 @@ def _detect_card(results: Results) -> Scorecard:
 
 
 def _fleet_entry(results: Results, name: str, finding: Finding) -> Entry:
-    faulty, _, rest = name.partition(":")[2].partition("faulty-")
+    faulty, _, rest = name.partition(":")[2].partition("faulty-")  # a finding of format 1 may have no row
     recorded, defence = rest.split("-", 1) if rest.startswith(("executed-", "intended-")) else (None, rest)
     rows = results.rows(study="byzantine", metric="return", faulty=int(faulty), recorded=recorded, defence=defence)
     points = [(100 * row["rate"], row["mean"]) for row in rows]

@@ -17,6 +17,7 @@ HEADLINE_TITLES = {
     "bias": "One biased sensor",
 }
 PERCENTAGES = {"dropout": "% of readings lost", "sticky": "% of actions repeated", "weak": "% of strength lost"}
+COUNTS = {"halving_delay": "steps late", "forced_actions": "wrong actions"}
 CHANGES = {"after": "better", "before": "worse", "unclear": "no clear change", "unmeasured": "unmeasured"}
 
 

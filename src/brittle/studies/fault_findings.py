@@ -15,7 +15,7 @@ from brittle.studies.audit import Audit
 from brittle.studies.baseline import Baseline, Needed
 from brittle.studies.failure import Attempt, BreakingPoint, breaking_point, clearly_beats, the_line
 from brittle.studies.fault_sensors import MOST_SUSPECTS, SCREENING_JOB, Ranking, can_stick
-from brittle.studies.headline import headline
+from brittle.studies.headline import briefly, headline
 from brittle.studies.sensor_units import frame_unit, movable, stated, units
 
 DELAY_HEADLINE = "halving_delay"
@@ -52,13 +52,18 @@ def _delay(base: Baseline, rows: list[Row]) -> Finding:
     by_fault = {fault: select(rows, fault=fault) for fault in DELAYS}
     point = _point([row for own in by_fault.values() for row in own], base)
     late = "observations" if point.attempt.row["fault"] == "delay" else "actions"
+
+    def describe(steps: float) -> str:
+        return f"{late} {plural(steps, 'step')} late"
+
     finding = headline(
         point,
         base,
-        lambda steps: f"{late} {plural(steps, 'step')} late",
+        describe,
         "steps",
         lambda steps: severity.of_breaking(severity.FAULT, steps / severity.COMMON_DELAY),
     )
+    finding.brief = briefly(finding, describe, figure)
     finding.details = {fault: _sizes(_point(own, base)) for fault, own in by_fault.items()}
     first = min(row["mean"] for own in by_fault.values() for row in select(own, size=1))
     if point.attempt.size > 1 and base.clean_return - first > _SMALLEST_HARM * abs(base.gain):

@@ -67,5 +67,4 @@ def headline(
         finding.value = finding.survived = point.survived
         finding.above = True
         finding.severity = severity.of_holding(base, attempt.mean)
-    finding.brief = briefly(finding, describe, figure)
     return finding

@@ -229,7 +229,8 @@ def _standing(before: Run, after: Run, name: str, line: float, alpha: float, *, 
         elif old.outlasts(new, headline.margin, alpha, paired=paired):
             standing["sturdier"] = "before"
     if headline.has_units:
-        standing["note"] = f"in {UNITS[before.units]}{' of the earlier agent' * (before.units == 'spread')}"
+        notes = {"raw": f"in {UNITS['raw']}", "spread": f"in {UNITS['spread']} of the earlier agent"}
+        standing["note"] = notes.get(before.units, UNITS["bounds"])
         named = before.details("halving_epsilon").get("raw_units") or before.details("other_faults").get("raw_units")
         if named and name != "bias":  # each agent has a weakest sensor of its own
             standing["raw_unit"] = next(iter(named.items()))
