@@ -25,8 +25,10 @@ from brittle.runs.folder import run_folder
 from brittle.runs.jobs import Outcome
 from brittle.scoring.rollout import play
 from brittle.settings import PRESETS
+from brittle.studies import suite
 from brittle.studies.fault_cases import Case
 from brittle.studies.harden_findings import CleanCheck
+from brittle.studies.study import study_named
 
 SMALL = {"preset": "quick", "steps": 60_000, "episodes": 8, "jobs": 1, "progress": False}
 
@@ -42,6 +44,11 @@ def short_audits():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(PRESETS, "quick", PRESETS["quick"]._replace(steps=1500, demo_counts=(200,), search_steps=4000))
         yield
+
+
+def audit_only(monkeypatch, study):
+    """Beside everyday faults, whose sizes every plan reads."""
+    monkeypatch.setattr("brittle.commands.harden._HEADLINE_STUDIES", ("faults", study))
 
 
 @pytest.fixture(scope="module")
@@ -72,22 +79,25 @@ def test_the_new_agent_is_audited_as_a_stranger_would(hardened):
     assert "Sensor error: better" in page and 'href="after/report.html"' in page and "<svg" in page
 
 
-def test_a_size_of_the_users_is_judged_by_the_return_there(tmp_path):
+def test_a_size_of_the_users_is_judged_by_the_return_there(tmp_path, monkeypatch):
+    audit_only(monkeypatch, "perturb")
     results = brittle.harden(touchy, Gauge, epsilons=0.5, out=tmp_path, fail_below=15, **SMALL)
     assert results.passed
     at_aim = results.findings["return_at_aim"].details
     assert at_aim["before"] <= 15 and at_aim["after"] == 20
 
 
-def test_where_nothing_can_be_gained_nothing_is_written(tmp_path, capsys):
+def test_where_nothing_can_be_gained_nothing_is_written(tmp_path, capsys, monkeypatch):
     """Each forced action costs 1, whatever the agent."""
+    audit_only(monkeypatch, "timing")
     words = "toys:read_gauge --env toys:Gauge --against actions --preset quick --steps 20000 --episodes 5 --jobs 1"
     assert main.run(["harden", *words.split(), "--out", str(tmp_path)]) == 3
     assert "No agent was written. There was no clear gain against forced actions." in capsys.readouterr().out
     assert not list(tmp_path.glob("agent.*")) and (tmp_path / "after" / "results.json").exists()
 
 
-def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path):
+def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path, monkeypatch):
+    audit_only(monkeypatch, "perturb")
     results = brittle.harden(set_dials, Dials, out=tmp_path, **SMALL | {"steps": 1, "tolerated_loss": 0.001})
     assert not results.passed and "clean return" in results.findings["hardened"].sentence
     assert not list(tmp_path.glob("agent.*")) and not (tmp_path / "after").exists()
@@ -96,6 +106,7 @@ def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path
 def test_the_first_audit_is_taken_from_an_audit_of_the_same_agent_and_settings(balancer, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("brittle.commands.harden._Work._trained", refuse_to_train)
+    monkeypatch.setattr(suite, "_chosen", lambda audit: {"faults": study_named("faults", audit)})
     options = {"preset": "quick", "episodes": 3, "max_steps": 40, "jobs": 1, "progress": False}
     audited = brittle.audit(balancer, "CartPole-v1", **options)
 
@@ -107,7 +118,7 @@ def test_the_first_audit_is_taken_from_an_audit_of_the_same_agent_and_settings(b
 
     borrowed = first_audit()
     assert set(borrowed.reused) == {path.stem for path in borrowed.folder.glob("jobs/*.json")}
-    assert borrowed.rows(study="perturb") == audited.rows(study="perturb")
+    assert borrowed.measurements == audited.measurements and audited.rows(fault="delay")
     assert brittle.replay(borrowed.folder, balancer).problems == []
     assert first_audit(episode_seed=3).reused == []
 
@@ -222,7 +233,8 @@ class Doubled(Gauge):
         return super().step(action % 2)
 
 
-def test_against_copying_the_agent_draws_among_its_equal_actions(tmp_path):
+def test_against_copying_the_agent_draws_among_its_equal_actions(tmp_path, monkeypatch):
+    audit_only(monkeypatch, "clone")
     results = brittle.harden(read_gauge, Doubled, against="copying", out=tmp_path, **SMALL)
     assert results.passed, results.findings["hardened"].sentence
     assert results.findings["clean_return"].value == 20 and results.findings["copy_agreement"].value < 0.9

@@ -44,7 +44,8 @@ def test_the_quick_imitation_run(cli, tmp_path):
     assert "Table 2" in (tmp_path / "run" / "report.html").read_text()
 
 
-def test_the_quick_byzantine_run_adds_up_from_pieces(tmp_path):
+def test_the_quick_byzantine_run_adds_up_from_pieces(tmp_path, monkeypatch):
+    monkeypatch.setitem(byzantine._OPTIONS["quick"], "cartpole", {"seeds": 1, "steps": 1600, "episodes": 2})
     options = {"preset": "quick", "jobs": 1, "out": tmp_path}
     first = brittle.reproduce("byzantine", only="cartpole", seeds=2, **options)
     written = (tmp_path / "jobs" / "cartpole-clean-none-run0.json").stat().st_mtime_ns

@@ -90,6 +90,16 @@ def test_a_folder_has_one_writer_and_one_set_of_settings(tmp_path):
         pass
 
 
+def test_a_borrowed_job_comes_with_its_files_and_only_in_the_same_variant(tmp_path):
+    outcome = Outcome(notes={"value": 1}, files={"networks/copy": b"weights"}, evidence=["{}"])
+    with open_run(tmp_path / "lender", {}) as lender, open_run(tmp_path / "run", {}) as folder:
+        lender.store("same", outcome)
+        lender.store("gated", Outcome(), variant="budget=3")
+        folder.borrow([Job(name, crash, 1) for name in ("same", "gated", "absent")], lender)
+    assert folder.finished() == ["same"] and folder.load("same").file == b"weights"
+    assert list(folder.evidence(["same"])) == [b"{}\n"]
+
+
 def test_a_users_own_files_are_not_overwritten(tmp_path):
     (tmp_path / "results.json").write_text("mine")
     with pytest.raises(InputError, match="would be overwritten"), open_run(tmp_path, {}):
