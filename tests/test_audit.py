@@ -158,7 +158,7 @@ def test_names_stay_text(audited, tmp_path, cli):
     results = audited[0].model_copy(update={"measurements": [first | {"env": "=1+1", "mean": -3.0}]})
     (tmp_path / "results.json").write_text(results.model_dump_json())
     brittle.write_report(tmp_path)
-    row = next(csv.DictReader((tmp_path / "measurements.csv").read_text().splitlines()))
+    (row,) = csv.DictReader((tmp_path / "measurements.csv").read_text().splitlines())
     assert (row["env"], row["mean"]) == ("'=1+1", "-3.0")
     message = cli("evaluate", HOSTILE_NAME, "--env", "CartPole-v1").stderr
     assert "[bold]" in message and "\x1b" not in message

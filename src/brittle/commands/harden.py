@@ -58,12 +58,13 @@ class _Work:
     findings: dict[str, Finding] = field(default_factory=dict)
     audits: dict[str, Results] = field(default_factory=dict)
 
-    def _run(self, title: str, jobs: list[Job]) -> dict[str, Outcome]:
+    def _run(self, title: str, jobs: list[Job], finished: dict[str, Outcome]) -> None:
+        """Adds to `finished` even where another job fails."""
         outcomes, failures = run_jobs(title, jobs, self.folder, self.subject.execution(self.execution))
+        finished |= outcomes
         self.failures |= failures
         if failures:
             raise _Stopped("A job failed. The same command resumes.")
-        return outcomes
 
     def _audit(self, name: str, title: str, agent: Agent, settings: AuditSettings, **options: Any) -> Results:
         # A learner that resumes outside a twin ends with other weights, so an earlier candidate's audit may lie there.
@@ -88,7 +89,7 @@ class _Work:
 
     def _clean_losses(self, plan: Hardening, recipes: Mapping[str, Recipe]) -> dict[str, float]:
         jobs = plan.training_jobs(recipes)
-        self.outcomes |= self._run("Hardening", jobs)
+        self._run("Hardening", jobs, self.outcomes)
         return {name: self.outcomes[job.name].read(Trainee).clean_loss for name, job in zip(recipes, jobs, strict=True)}
 
     def _trained(self, plan: Hardening) -> Agent:
@@ -111,7 +112,8 @@ class _Work:
             demo_counts=PRESETS["quick"].demo_counts,
         )
         trials = [Trial(name, replace(self.subject, agent=self._candidate(name)).study(trial)) for name in able]
-        outcomes = self._run("Choosing", [job for one in trials for job in one.jobs()])
+        outcomes: dict[str, Outcome] = {}  # they stay out of the report
+        self._run("Choosing", [job for one in trials for job in one.jobs()], outcomes)
         return max(trials, key=lambda one: one.strength(outcomes, plan.findings, against)).audit.agent
 
     def _defended(self, plan: Hardening) -> Agent:
@@ -142,7 +144,7 @@ class _Work:
             raise _Stopped("The agent is at or below --fail-below when left alone.")
         plan = Hardening(original, base, before.findings, self.settings)
         candidate = self._defended(plan) if "copying" in against else self._trained(plan)
-        self.outcomes |= self._run("Checking", [plan.check_job(candidate)])
+        self._run("Checking", [plan.check_job(candidate)], self.outcomes)
         check = CleanCheck.of(self.outcomes[CHECK_JOB], plan.allowed_loss)
         self.findings = harden_findings.of_the_check(check, self.outcomes[CHECK_JOB])
         if check.loss > check.allowed:
