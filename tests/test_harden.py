@@ -103,6 +103,23 @@ def test_an_agent_that_loses_its_clean_return_is_not_audited_or_written(tmp_path
     assert not list(tmp_path.glob("agent.*")) and not (tmp_path / "after").exists()
 
 
+def test_a_failed_job_leaves_the_finished_ones_in_the_report(tmp_path, monkeypatch):
+    failing, *others = RECIPES
+
+    def train(_plan, name, *_):
+        if name == failing:
+            raise OSError("the cable is out")
+        outcome = Outcome()
+        outcome.measure({"study": "harden", "recipe": name}, 0, finished=[1])
+        return outcome
+
+    audit_only(monkeypatch, "faults")
+    monkeypatch.setattr("brittle.studies.harden.Hardening._train", train)
+    results = brittle.harden(touchy, Gauge, out=tmp_path, against=["faults"], **SMALL)
+    assert results.failures == {f"train-{failing}": "OSError: the cable is out"}
+    assert {row["recipe"] for row in results.rows(metric="finished")} == {*others} != set()
+
+
 def test_the_first_audit_is_taken_from_an_audit_of_the_same_agent_and_settings(balancer, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("brittle.commands.harden._Work._trained", refuse_to_train)

@@ -225,6 +225,13 @@ def test_a_commands_later_stages_keep_its_workers(tmp_path):
     assert [worker.is_alive for worker in workers] == [False, False]
 
 
+def test_a_stage_with_nothing_to_do_leaves_the_early_workers(tmp_path):
+    with Execution(2).started_early("wave") as execution, open_run(tmp_path, {}) as folder:
+        run_jobs("", [], folder, execution)
+        outcomes, _ = run_jobs("", [Job("job", surroundings, 1)], folder, execution)
+    assert outcomes["job"].notes["ahead"]
+
+
 @pytest.mark.parametrize(
     ("times", "shares"),
     [

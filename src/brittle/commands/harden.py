@@ -24,7 +24,7 @@ from brittle.runs.results import Finding, Results, Verdict
 from brittle.runs.schedule import Execution, run_jobs
 from brittle.scoring.record import watch
 from brittle.seeds import HELD_OUT, stream
-from brittle.settings import PRESETS, AuditSettings
+from brittle.settings import PRESETS, AuditSettings, Rule
 from brittle.settings.groups import InputOptions, Sensors
 from brittle.settings.harden import HardenOptions, HardenSettings
 from brittle.studies import harden_findings, sensor_units, suite
@@ -66,11 +66,22 @@ class _Work:
         if failures:
             raise _Stopped("A job failed. The same command resumes.")
 
-    def _audit(self, name: str, title: str, agent: Agent, settings: AuditSettings, **options: Any) -> Results:
+    def _audit(
+        self,
+        name: str,
+        title: str,
+        agent: Agent,
+        settings: AuditSettings,
+        *,
+        rules: tuple[Rule, ...] = (),
+        borrows: bool = False,
+    ) -> Results:
         # A learner that resumes outside a twin ends with other weights, so an earlier candidate's audit may lie there.
         subject = replace(self.subject, agent=agent)
         out = self.folder.path / name
-        results = run_audit(subject, settings, out, self.execution, title=title, supersedes=True, **options)
+        results = run_audit(
+            subject, settings, out, self.execution, title=title, supersedes=True, rules=rules, borrows=borrows
+        )
         self.failures |= {f"{name}/{job}": reason for job, reason in results.failures.items()}
         if results.failures:
             raise _Stopped("A job of an audit failed. The same command resumes.")

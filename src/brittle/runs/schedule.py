@@ -53,7 +53,9 @@ class Execution:
             worker.close()
 
     def _here(self, waiting: Sequence[Job]) -> Executor:
-        if self.jobs == 1 or self.jobs_stay or not waiting or not can_travel(waiting[0]):
+        if not waiting:
+            return InProcess()  # a later stage may need the workers
+        if self.jobs == 1 or self.jobs_stay or not can_travel(waiting[0]):
             self._end_unused_workers(0)
             return InProcess()
         slots = min(self.jobs or cores(), len(waiting))
