@@ -15,7 +15,7 @@ from versions import CURRENT, RELEASE, release
 from work import WORK
 
 PARTS = {
-    "training": [*WORK, "scaling"],
+    "training": [*WORK, "scaling", "gpu"],
     "audits": [*audits.AUDITS],
     "faults": [*audits.FAULT_SHARES],
     "commands": [*commands.COMMANDS],
@@ -69,6 +69,8 @@ def run(options, scratch, attempt):
         training.compare(learners, attempt)
     if "scaling" in options.names:
         attempt(training.scaling, scratch / "compiled")
+    if "gpu" in options.names:
+        attempt(training.gpu)
     if chosen:
         audits.compare(chosen, versions, options.zoo.resolve(), folder, attempt)
     if shares := [name for name in options.names if name in audits.FAULT_SHARES]:

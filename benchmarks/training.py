@@ -1,4 +1,4 @@
-"""Training beside Stable-Baselines3, and on one core against two."""
+"""Training beside Stable-Baselines3, on one core against two, and with a GPU against without."""
 
 import functools
 import tempfile
@@ -7,6 +7,7 @@ from timer import CORES, HERE, Failed, Table, timed
 from versions import CURRENT
 from work import WORK
 
+GPU_STEPS = 60_000
 THREADS = sorted({1, min(2, len(CORES)), len(CORES)})
 
 
@@ -80,3 +81,18 @@ def scaling(cache):
     one, two = (seconds(8, 1_000_000, cores) for cores in (1, 2))
     table = Table("scaling", "Jobs side by side.", "Work", "Seconds on one core", "On two", "Times as fast")
     table.add("8 seeds of A2C on CartPole, a million steps each", f"{one:.0f}", f"{two:.0f}", f"{one / two:.2f}×")
+
+
+def gpu():
+    kind = "import jax, json; print(json.dumps(jax.devices()[0].device_kind))"
+    if (card := CURRENT.python("-c", kind, gpu=True).answer) == "cpu":
+        print("\nThe GPU is skipped: JAX finds none.")
+        return
+    work = WORK["pong"]
+    with_gpu, without = (
+        rate(CURRENT.python(HERE / "ours.py", "pong", steps, gpu=has_gpu, PJRT_NPROC=str(len(CORES))))
+        for has_gpu, steps in ((True, GPU_STEPS), (False, work.steps))
+    )
+    table = Table("gpu", "With a GPU.", "Work", "Machine", "Steps a second", "Without the GPU", "Times as fast")
+    machine = f"{card}, {len(CORES)} cores"
+    table.add(work.title, machine, f"{with_gpu:,.0f}", f"{without:,.0f}", f"{with_gpu / without:.1f}×")

@@ -18,10 +18,11 @@ class Version(NamedTuple):
     name: str
     source: Path
 
-    def python(self, *arguments, cache=None, cores=CORES, **environment):
+    def python(self, *arguments, cache=None, cores=CORES, gpu=False, **environment):
         """Cold, unless it is given a compilation cache. Workers inherit the path, and so the source."""
         with tempfile.TemporaryDirectory() as empty:
             environment |= {
+                "JAX_PLATFORMS": "" if gpu else "cpu",  # the peers have none either
                 "PYTHONPATH": str(self.source),
                 "JAX_COMPILATION_CACHE_DIR": str(cache or empty),
             }

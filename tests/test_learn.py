@@ -191,7 +191,7 @@ def test_convolution_by_patches_is_a_convolution(filters, stride, monkeypatch):
         return value, *backwards(jnp.sin(value))
 
     by_patches = value_and_gradients()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("brittle.networks.products.is_on_cpu", lambda: False)
     for found, expected in zip(by_patches, value_and_gradients(), strict=True):
         np.testing.assert_allclose(found, expected, atol=2e-3)
 
@@ -302,6 +302,6 @@ def test_the_host_calls_that_a_gpu_uses_give_the_same_training(monkeypatch):
 
     on_cpu = trained()
     jax.clear_caches()
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr("brittle.callbacks.is_on_cpu", lambda: False)
     np.testing.assert_allclose(trained(), on_cpu, atol=1e-5)
     jax.clear_caches()

@@ -105,8 +105,18 @@ class Beacon(gym.Env):
         return self._observe(), reward, self.steps >= 10, False, {}
 
 
+class Billboard(Beacon):
+    """Large enough for a GPU."""
+
+    observation_space = spaces.Box(0, 255, (48, 48, 1), np.uint8)
+
+    def _observe(self):
+        return super()._observe().repeat(4, axis=0).repeat(4, axis=1)
+
+
 def follow_beacon(images):
-    return (images[:, 6:].mean((1, 2, 3)) > images[:, :6].mean((1, 2, 3))).astype(int)
+    half = images.shape[1] // 2
+    return (images[:, half:].mean((1, 2, 3)) > images[:, :half].mean((1, 2, 3))).astype(int)
 
 
 BALANCING_GAINS = np.array([0.1, 0.3, 3.0, 1.0], np.float32)

@@ -15,7 +15,7 @@ import numpy as np
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
-from brittle.host import users_numerics
+from brittle.host import is_on_cpu, users_numerics
 
 _objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _tickets = itertools.count()
@@ -51,7 +51,7 @@ def call(ticket: Any, method: str, results: tuple[jax.ShapeDtypeStruct, ...], *a
     def typed(*arrays: Any) -> tuple[np.ndarray, ...]:
         return tuple(np.asarray(value, like.dtype) for value, like in zip(invoke(*arrays), results, strict=True))
 
-    if jax.default_backend() == "cpu":  # about 20 times as fast as io_callback, but needs host memory
+    if is_on_cpu():  # about 20 times as fast as io_callback, but needs host memory
         return buffer_callback(fill, results, has_side_effect=True)(ticket, *arguments)
     return io_callback(typed, results, ticket, *arguments)
 

@@ -5,15 +5,16 @@ import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from brittle.errors import InputError
+
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
-_users_x64: list[bool] = []
-_bound_functions: dict[tuple[int, Callable[..., Any], bool], Callable[..., Any]] = {}
+_bound_functions: dict[tuple[int, Callable[..., Any], bool, bool], Callable[..., Any]] = {}
 
 # JAX does not read this variable itself. Handing each small call to another thread doubles its time.
 if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH") == "false":
@@ -25,23 +26,67 @@ def narrowed(obs: np.ndarray) -> np.ndarray:
     return obs.astype(np.float32) if obs.dtype.itemsize > 4 else obs
 
 
+def is_large(obs: Any) -> bool:
+    """For a batch of observations, or its shape and type: whether each is as large as an image."""
+    return obs.size > 1000 * obs.shape[0]
+
+
+def has_gpu() -> bool:
+    if jax.default_backend() == "cpu":
+        return False
+    if (platforms := jax.config.jax_platforms) and "cpu" not in platforms:  # pyright: ignore[reportAttributeAccessIssue]
+        raise InputError(f"brittle needs the CPU beside the GPU. Set JAX_PLATFORMS={platforms},cpu, or unset it.")
+    return True
+
+
+def is_on_cpu() -> bool:
+    """Whether what is being traced will run there."""
+    device = jax.config.jax_default_device or jax.default_backend()  # pyright: ignore[reportAttributeAccessIssue]
+    return getattr(device, "platform", device) == "cpu"
+
+
+class _Settings(NamedTuple):
+    x64: bool
+    device: Any  # None for JAX's first
+
+    @staticmethod
+    def now() -> "_Settings":
+        return _Settings(jax.config.jax_enable_x64, jax.config.jax_default_device)  # pyright: ignore[reportAttributeAccessIssue]
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with jax.enable_x64(self.x64), jax.default_device(self.device):
+            yield
+
+
+_outer_settings: list[_Settings] = []  # the first are the user's
+
+
 @contextmanager
-def numerics() -> Iterator[None]:
+def numerics(*, large: bool = False) -> Iterator[None]:
     """Single precision, and all of it: a GPU's default products keep ten bits, which changes an agent's actions.
 
+    Only work on `large` observations goes to a GPU. The rest takes longer to launch there than to do on a CPU.
     The process's own JAX settings stay as they are, since the user's agent or environment may rest on them.
     """
-    _users_x64.append(bool(jax.config.read("jax_enable_x64")))
+    _outer_settings.append(_Settings.now())
     try:
-        with jax.enable_x64(False), jax.default_matmul_precision("highest"):
+        device = "cpu" if has_gpu() and not large else _outer_settings[0].device
+        with _Settings(False, device).applied(), jax.default_matmul_precision("highest"):
             yield
     finally:
-        _users_x64.pop()
+        _outer_settings.pop()
 
 
 def users_numerics() -> AbstractContextManager[Any]:
     """For the user's code, when it is called from within `numerics`."""
-    return jax.enable_x64(True) if any(_users_x64) else nullcontext()
+    is_changed = _outer_settings and (_outer_settings[0].x64 or has_gpu())
+    return _outer_settings[0].applied() if is_changed else nullcontext()
+
+
+def moved_here(tree: Any) -> Any:
+    """Arrays on the other device would be copied anew for each call."""
+    return jax.device_put(jax.device_get(tree) if has_gpu() else tree)
 
 
 def namespace(array: Any) -> Any:
@@ -81,23 +126,23 @@ def jit(function: Callable[..., Any], *, brief: bool = True) -> Callable[..., An
 
 
 @functools.cache
-def _jitted(structure: Any, function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
+def _jitted(structure: Any, function: Callable[..., Any], brief: bool, large: bool) -> Callable[..., Any]:
     def run(leaves: list[Any], *arrays: Any) -> Any:
-        with numerics():
+        with numerics(large=large):
             return function(jax.tree.unflatten(structure, leaves), *arrays)
 
     run.__name__ = function.__name__
     return jit(run, brief=brief)
 
 
-def _bound(module: Any, function: Callable[..., Any], brief: bool) -> Callable[..., Any]:
+def _bound(module: Any, function: Callable[..., Any], brief: bool, large: bool) -> Callable[..., Any]:
     """Kept while the module lives, since flattening it for each call would take longer than the call."""
-    key = id(module), function, brief
+    key = id(module), function, brief, large
     if key not in _bound_functions:
         leaves, structure = jax.tree.flatten(module)
-        with numerics():
+        with numerics(large=large):
             _bound_functions[key] = functools.partial(
-                _jitted(structure, function, brief), tuple(jax.device_put(leaves))
+                _jitted(structure, function, brief, large), tuple(moved_here(leaves))
             )
         weakref.finalize(module, _bound_functions.pop, key)
     return _bound_functions[key]
@@ -119,9 +164,10 @@ def _piece(array: Any, start: int, size: int) -> Any:
 
 def _in_batches(module: Any, function: Callable[..., Any], arrays: tuple[Any, ...], is_heavy: bool) -> Any:
     count = len(arrays[0])
-    size = 8 if arrays[0].size > 1000 * count else 32 if count <= 32 else 128 if count <= 1024 else 1024
-    run = _bound(module, function, size in (32, 128) and not is_heavy)
-    with numerics() if jax.config.jax_enable_x64 else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
+    large = is_large(arrays[0])
+    size = 8 if large else 32 if count <= 32 else 128 if count <= 1024 else 1024
+    run = _bound(module, function, size in (32, 128) and not is_heavy, large)
+    with numerics(large=large) if jax.config.jax_enable_x64 or has_gpu() else nullcontext():  # pyright: ignore[reportAttributeAccessIssue]
         parts = [run(*(_piece(array, start, size) for array in arrays)) for start in range(0, count, size)]
     if len(parts) == 1:
         return jax.tree.map(lambda piece: np.asarray(piece)[:count], parts[0])

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from brittle import host
 from brittle.fleet.detection import DECISIVE, RECALLED_STEPS, TESTS, DetectorState, History
 from brittle.fleet.watched import Watched
 from brittle.fleet.world_model import GROSS, LEAST_ERROR, Errors, ModelState, Surprises, VectorModel, WorldModel
@@ -303,6 +304,7 @@ def _recalled(state: DetectorState, worker: int) -> Watched | None:
     return jax.tree.map(lambda ring: np.roll(np.asarray(ring)[worker], -oldest, axis=0), state.recalled)
 
 
+@host.numerics()
 def events(
     model: WorldModel, state: DetectorState, history: History, names: Sequence[str] = ()
 ) -> list[dict[str, Any]]:

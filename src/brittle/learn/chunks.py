@@ -108,8 +108,8 @@ class Chunks:
 
     def length(self, loop: Loop) -> int:
         """In updates. Slow environments get short chunks, so that progress is still reported often."""
-        is_small = jax.tree.leaves(loop.playing.obs)[0].size < 1000 * self.env.count
-        steps = _MOST_STEPS if self.env.restorable else 2000 if is_small else 400
+        is_large = host.is_large(jax.tree.leaves(loop.playing.obs)[0])
+        steps = _MOST_STEPS if self.env.restorable else 400 if is_large else 2000
         return min(max(steps // self.steps_an_update, 1), _MOST_UPDATES)
 
     def count(self, loop: Loop) -> int:

@@ -59,7 +59,6 @@ def _fit(network: Network, watched: _Watched, batches: Array, updates: int) -> N
     return network.with_parameters(jax.lax.fori_loop(0, updates, one_update, (start, optimiser.init(start)))[0])
 
 
-@host.numerics()
 def clone_behaviour(
     demos: Demonstrations, inputs: Inputs, actions: Actions, seed: int, most_updates: int, updates: int | None = None
 ) -> Network:
@@ -69,8 +68,9 @@ def clone_behaviour(
     taken = actions.to_unit(demos.actions).round(6) if isinstance(actions, BoxActions) else demos.actions
     columns = host.narrowed(demos.observations), taken.astype(actions.dtype), demos.masks
     padded = jax.tree.map(lambda column: host.padded(column, 0 if inputs.image else _SMALLEST_PADDING), columns)
-    network = new_network(inputs, [0.1] * actions.size, seed)
-    fitted = host.jit(_fit, brief=False)(
-        network, *jax.device_put((_Watched(*padded), host.padded(batches, most_updates))), updates=updates
-    )
-    return scaled_to_bounds(fitted, actions) if isinstance(actions, BoxActions) else fitted
+    with host.numerics(large=host.is_large(demos.observations)):
+        network = new_network(inputs, [0.1] * actions.size, seed)
+        fitted = host.jit(_fit, brief=False)(
+            network, *jax.device_put((_Watched(*padded), host.padded(batches, most_updates))), updates=updates
+        )
+        return scaled_to_bounds(fitted, actions) if isinstance(actions, BoxActions) else fitted

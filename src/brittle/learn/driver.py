@@ -61,9 +61,15 @@ def train(
     With a `validation`, the result is the best of the networks seen at even intervals, and the later of equals.
     It may also end the run early.
     """
-    with callbacks.original_errors(), host.numerics():
+    with callbacks.original_errors(), host.numerics(large=host.has_gpu() and _shows_large_observations(env)):
         updates = -(-steps // (learner.rollout * env.count))
         return _train(Chunks(learner, env, seed, updates), context or Context(), validation)
+
+
+@host.numerics()
+def _shows_large_observations(env: Env | RemoteWorkers) -> bool:
+    _, obs = jax.eval_shape(lambda: env.reset(jax.random.key(0)))
+    return host.is_large(jax.tree.leaves(obs)[0])
 
 
 def _begin(chunks: Chunks, checkpoint: Checkpoint, validation: Validation | None) -> _Run:

@@ -9,6 +9,8 @@ import numpy as np
 import optax
 from jax import Array
 
+from brittle.host import is_on_cpu
+
 _MANY_FILTERS = 32
 _MANY_WEIGHTS = 10**6
 _as_written = jax.lax.optimization_barrier
@@ -31,7 +33,7 @@ _product.defvjp(lambda rows, weight: (rows @ weight, (rows, weight)), _product_g
 
 
 def multiply(rows: Array, weight: Array) -> Array:
-    return _product(rows, weight) if weight.size >= _MANY_WEIGHTS and jax.default_backend() == "cpu" else rows @ weight
+    return _product(rows, weight) if weight.size >= _MANY_WEIGHTS and is_on_cpu() else rows @ weight
 
 
 @jax.custom_vjp
@@ -97,7 +99,7 @@ _tiled_patches.defvjp(lambda x, size, stride, _: (_patches(x, size, stride), Non
 
 def convolve(x: Array, weight: Array, stride: int) -> Array:
     """Without padding, on channels-last images."""
-    if jax.default_backend() != "cpu":
+    if not is_on_cpu():
         return jax.lax.conv_general_dilated(
             x, weight, (stride,) * 2, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
         )

@@ -105,6 +105,7 @@ def _world_model(spaces: Spaces, seed: int) -> WorldModel:
     )
 
 
+@host.numerics()
 def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[Server, FaultyWorkers]:
     settings = fleet.settings
     spaces = fleet.task.source.spaces
@@ -132,6 +133,7 @@ def assemble(fleet: Fleet, setting: Setting, seed: int, healthy: Env) -> tuple[S
     )
 
 
+@host.numerics()
 def _detection(trained: Trained, schedule: Schedule) -> dict[str, list[float]]:
     state = trained.learner_state
     faulty = np.asarray(schedule.faulty)
@@ -168,8 +170,8 @@ def _train_and_score(fleet: Fleet, setting: Setting, run: int, context: Context,
     # Weights that diverged are no policy at all, so they count as random play.
     policy = RandomPolicy(agent.actions) if trained.diverged else replace(agent, sampled=True).policy
     steps = int(trained.env_state.steps)
-    missed = int(trained.env_state.inner.sum()) if fleet.settings.remote_workers else 0
-    wrong_share = int(trained.env_state.wrong_actions.sum()) / (steps - missed)
+    missed = int(np.asarray(trained.env_state.inner).sum()) if fleet.settings.remote_workers else 0
+    wrong_share = int(np.asarray(trained.env_state.wrong_actions).sum()) / (steps - missed)
     metrics: dict[str, Any] = {"return_": fleet.score(policy), "wrong_share": [wrong_share]}
     if fleet.settings.remote_workers:
         metrics["missed_share"] = [missed / steps]
