@@ -66,7 +66,7 @@ _outer_settings: list[_Settings] = []  # the first are the user's
 def numerics(*, large: bool = False) -> Iterator[None]:
     """Single precision, and all of it: a GPU's default products keep ten bits, which changes an agent's actions.
 
-    Only work on `large` observations goes to a GPU. The rest takes longer to launch there than to do on a CPU.
+    Only work on `large` observations goes to a GPU. The rest is many tiny operations, each a launch of its own there.
     The process's own JAX settings stay as they are, since the user's agent or environment may rest on them.
     """
     _outer_settings.append(_Settings.now())
