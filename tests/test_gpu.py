@@ -14,8 +14,9 @@ from toys import Billboard, follow_beacon
 
 import brittle
 from brittle import host
-from brittle.agents.policy import RandomPolicy, scores_of
+from brittle.agents.policy import NetworkPolicy, RandomPolicy, scores_of
 from brittle.commands.byzantine import plan
+from brittle.disturbances.gradient import slope_of
 from brittle.envs.batch import training_env
 from brittle.envs.source import open_env
 from brittle.envs.survey import survey
@@ -67,6 +68,15 @@ def test_the_papers_network_keeps_single_precision(task):
     assert 0 < gap(found, expected) < 1e-5  # a GPU's default products are 1e-4 or more away
 
 
+def test_an_attack_follows_the_slope_that_it_follows_on_the_cpu(task):
+    learner = task.new_a2c(0)
+    network = learner.network(learner.init(jax.random.key(0)))
+    obs = task.survey.observations[:64]
+    found, expected = on_both(lambda: slope_of(NetworkPolicy(network, learner.actions, "logits"), obs, (), None))
+    print(f"gap {gap(found, expected):.2g}")
+    assert 0 < gap(found, expected) < 0.01
+
+
 @pytest.mark.parametrize(
     ("make", "steps"),
     [
@@ -93,11 +103,19 @@ def test_cloning_takes_the_steps_that_it_takes_on_the_cpu(task):
     assert_learned_alike(on_both(lambda: clone_behaviour(demos, task.inputs, actions, 0, 20)), start)
 
 
-def test_a_faulty_pong_fleet_takes_the_steps_that_it_takes_on_the_cpu():
-    fleet = plan("PongNoFrameskip-v4", preset="paper", steps=1600, rates=[1], recorded=["executed"])
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        pytest.param("PongNoFrameskip-v4", {"preset": "paper", "steps": 1600}, id="pong"),
+        pytest.param(Billboard, {"opposites": "0:1", "defences": ["quarantine"], "steps": 800}, id="quarantine"),
+        pytest.param(Billboard, {"opposites": "0:1", "defences": ["geometric-median"], "steps": 800}, id="aggregator"),
+    ],
+)
+def test_a_faulty_fleet_takes_the_steps_that_it_takes_on_the_cpu(env, options):
+    fleet = plan(env, rates=[1], recorded=["executed"], **options)
     runs = on_both(lambda: train_fleet(fleet, fleet.tried[-1], 0, Context())[0])
     assert np.array_equal(*(run.env_state.wrong_actions for run in runs))
-    a2c = fleet.task.new_a2c(0, "paper")
+    a2c = fleet.task.new_a2c(0, options.get("preset", "compact"))
     assert_learned_alike([run.network for run in runs], a2c.network(a2c.init(jax.random.key(0))))
 
 
@@ -124,6 +142,20 @@ def test_small_observations_give_what_they_give_without_a_gpu(tmp_path_factory):
         for platforms in ("", "cpu")
     )
     assert np.array_equal(found, expected)
+
+
+def test_an_environment_takes_only_the_steps_that_the_learner_sees(task):
+    class Counting(Billboard):
+        taken = 0
+
+        def step(self, action):
+            Counting.taken += 1
+            return super().step(action)
+
+    with training_env(open_env(Counting), 4) as env:
+        Counting.taken = 0
+        train(task.new_a2c(0), env, 400, 0)
+    assert Counting.taken == 400
 
 
 def test_an_environments_error_comes_out_of_the_gpus_loop(task):

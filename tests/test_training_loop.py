@@ -136,6 +136,6 @@ def test_cloning_fits_any_number_of_demonstrations_with_one_program(cartpole, ba
 
 
 def test_an_xla_without_the_options_still_compiles(monkeypatch):
-    assert host.compiler_options.__wrapped__(brief=True)
+    assert host._quick_to_compile.__wrapped__()
     monkeypatch.setattr(host, "_QUICK_TO_COMPILE", {"xla_cpu_no_such_option": True})
-    assert not host.compiler_options.__wrapped__(brief=True)
+    assert not host._quick_to_compile.__wrapped__()

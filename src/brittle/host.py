@@ -14,6 +14,10 @@ import numpy as np
 from brittle.errors import InputError
 
 _QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
+_RIGHT_ON_A_GPU = {
+    "xla_gpu_deterministic_ops": True,  # or a seed does not repeat
+    "xla_gpu_enable_dynamic_slice_fusion": False,  # it doubles a call into Python, so environments would step twice
+}
 _bound_functions: dict[tuple[int, Callable[..., Any], bool, bool], Callable[..., Any]] = {}
 
 # JAX does not read this variable itself. Handing each small call to another thread doubles its time.
@@ -108,15 +112,17 @@ def renewed(tree: Any, rows: Any, fresh: Any) -> Any:
 
 
 @functools.cache
-def compiler_options(*, brief: bool) -> dict[str, Any] | None:
+def _quick_to_compile() -> dict[str, Any]:
     """With XLA's fusion emitters a small network trains twice as fast on a CPU, and takes twice as long to compile."""
-    if not brief:
-        return None
     try:
         jax.jit(lambda: None, compiler_options=_QUICK_TO_COMPILE).lower().compile()
     except jax.errors.JaxRuntimeError:  # they are no stable interface, and a release without them is only slower
-        return None
+        return {}
     return _QUICK_TO_COMPILE
+
+
+def compiler_options(*, brief: bool) -> dict[str, Any]:
+    return (_quick_to_compile() if brief else {}) | (_RIGHT_ON_A_GPU if has_gpu() else {})
 
 
 @functools.cache
