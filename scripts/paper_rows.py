@@ -126,9 +126,17 @@ def _reproduce(*words):
     return subprocess.Popen([sys.executable, "-m", "brittle", "reproduce", *map(str, words)])
 
 
+def _git(*words):
+    return subprocess.run(["git", *words], cwd=RESULTS.parent, capture_output=True, text=True, check=True).stdout
+
+
+def _commit():
+    """Only changes to the source mark it: the table itself changes with every run."""
+    return _git("rev-parse", "--short", "HEAD").strip() + ("-dirty" if _git("status", "--porcelain", "src") else "")
+
+
 def run_byzantine(folder, pieces, more):
-    describe = ["git", "describe", "--always", "--dirty", "--exclude", "*"]
-    commit = subprocess.run(describe, cwd=RESULTS, capture_output=True, text=True, check=True).stdout.strip()
+    commit = _commit()
     with open_run(folder, identity_of(ReproduceSettings(paper="byzantine", seed=BYZANTINE_SEED))) as run:
         for row in _read(BYZANTINE):
             if not run.has(row["job"]):
