@@ -131,8 +131,9 @@ def _git(*words):
 
 
 def _commit():
-    """Only changes to the source mark it: the table itself changes with every run."""
-    return _git("rev-parse", "--short", "HEAD").strip() + ("-dirty" if _git("status", "--porcelain", "src") else "")
+    """Changes in results do not mark it: the table itself changes with every run."""
+    changes = _git("diff", "--name-only", "HEAD", "--", ":!results")
+    return _git("rev-parse", "--short", "HEAD").strip() + ("-dirty" if changes else "")
 
 
 def run_byzantine(folder, pieces, more):
